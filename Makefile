@@ -16,7 +16,7 @@ demo: $(VENV)/has-base
 	$(BIN)/lvfit study steppe --out demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(TESTS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

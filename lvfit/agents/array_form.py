@@ -29,11 +29,14 @@ class ArrayForm:
 
     search = apply
 
-    def total(self, values: Array, where: Array, length: Array) -> Array:
-        return jnp.where(where, values, 0).sum()
+    def revise(self, rule: Callable[..., Array], length: Array, old: Array, arrays: Any) -> Array:
+        return jax.vmap(rule)(_slots(len(old)), old, arrays)
 
-    def count(self, flags: Array) -> Array:
-        return flags.sum(dtype=jnp.int32)
+    def total(self, term: Callable[..., Array], capacity: int, length: Array, arrays: Any) -> Array:
+        return term(arrays).sum()
+
+    def count(self, test: Callable[[Array], Array], field: Array) -> Array:
+        return test(field).sum(dtype=jnp.int32)
 
     def running_total(self, values: Array, where: Array, length: Array) -> Array:
         return jnp.where(where, values, 0).cumsum()
@@ -73,8 +76,13 @@ class ArrayForm:
         return last, jnp.zeros_like(slots).at[order].set(before)
 
     def add_at(self, field: Array, cells: Array, values: Array, length: Array) -> Array:
-        places = field.at[jnp.where(_slots(len(cells)) < length, cells, len(field))]
-        return (places.max if field.dtype == bool else places.add)(values, mode="drop")
+        places = jnp.where(_slots(len(cells)) < length, cells, len(field))
+        return field.at[places].add(values, mode="drop")
+
+    def mark(self, capacity: int, slots: Array, where: Array, length: Array) -> Array:
+        return (
+            jnp.zeros(capacity, bool).at[jnp.where(where, slots, capacity)].set(True, mode="drop")
+        )
 
     def list_most(self, mask: Array, length: Array) -> tuple[Array, Array]:
         rank = mask.cumsum(dtype=jnp.int32)

@@ -7,6 +7,7 @@ batches or the device.
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -67,7 +68,7 @@ class Draws:
     @staticmethod
     def blank() -> "Draws":
         """Draws of zeros, to learn the shapes that a rule returns and the words it needs."""
-        return Draws(lambda _, finish: finish(jnp.uint32(0)))
+        return Draws(lambda _, finish: jnp.zeros_like(jax.eval_shape(finish, jnp.uint32(0))))
 
     def _next_word(self, finish: Finish) -> Array:
         self.finishes.append(finish)

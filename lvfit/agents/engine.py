@@ -13,7 +13,8 @@ from jax import Array
 from lvfit.agents import draws as generator
 from lvfit.agents.array_form import ArrayForm
 from lvfit.agents.draws import Draws, Finish
-from lvfit.agents.loop_form import BLOCK, LoopForm
+from lvfit.agents.loop_form import LoopForm
+from lvfit.agents.loops import BLOCK, WORD, rounded_up, suits_slots
 from lvfit.agents.population import Population
 from lvfit.core.errors import InputError
 
@@ -27,10 +28,6 @@ def pick(arrays: Any, index: Array) -> Any:
     return jax.tree.map(
         lambda array: array.at[index.astype(jnp.uint32)].get(mode="promise_in_bounds"), arrays
     )
-
-
-def whole_blocks(slots: int) -> int:
-    return -(-slots // BLOCK) * BLOCK
 
 
 class Engine:
@@ -60,24 +57,25 @@ class Engine:
     def apply(self, rule: Callable[..., Any], capacity: int, length: Any, arrays: Any) -> Any:
         """`rule(slot, values, draws)` for the first `length` of `capacity` slots."""
         length, trial = jnp.asarray(length, jnp.int32), Draws.blank()
-        jax.eval_shape(lambda: rule(length, pick(arrays, jnp.int32(0)), trial))
-        stream = self._new_stream() if trial.finishes else 0
+        traced = jax.make_jaxpr(lambda: rule(length, pick(arrays, jnp.int32(0)), trial))()
+        word = partial(generator.word, self._key, self._new_stream() if trial.finishes else 0)
 
-        # Words get a pass of their own, or XLA would compute them again for every result.
-        def drawn(n: int, finish: Finish) -> Array:
-            word = partial(generator.word, self._key, stream, n)
-            words = self.form.apply(lambda slot, _: word(slot), capacity, length, None)
+        def in_advance(n: int, finish: Finish) -> Array | None:
+            """In blocks, XLA would compute a draw again for every result of the rule."""
+            if finish is generator.as_drawn and suits_slots(traced.jaxpr):
+                return None
+            words = self.form.apply(lambda slot, _: word(n, slot), capacity, length, None)
             if finish is generator.as_drawn:
                 return words
             return self.form.apply(lambda _, word: finish(word), capacity, length, words)
 
-        words = [drawn(n, finish) for n, finish in enumerate(trial.finishes)]
-        return self.form.apply(
-            lambda slot, both: rule(slot, both[0], Draws(lambda n, _: both[1][n])),
-            capacity,
-            length,
-            (arrays, words),
-        )
+        def with_draws(slot: Array, own: tuple[Any, Any]) -> Any:
+            values, ready = own
+            draws = Draws(lambda n, _: word(n, slot) if ready[n] is None else ready[n])
+            return rule(slot, values, draws)
+
+        drawn = [in_advance(n, finish) for n, finish in enumerate(trial.finishes)]
+        return self.form.apply(with_draws, capacity, length, (arrays, drawn))
 
     def each(self, population: Population, rule: Callable[..., Any], *values: Any) -> Any:
         """`rule(animal, draws, *values)` for every animal at once."""
@@ -90,16 +88,21 @@ class Engine:
 
     def fill(self, cells: int, rule: Callable[[Draws], Any]) -> Any:
         """A field of `cells` values, each from `rule(draws)`."""
-        field = self.apply(lambda _, __, draws: rule(draws), whole_blocks(cells), cells, None)
+        field = self.apply(lambda _, __, draws: rule(draws), rounded_up(cells, BLOCK), cells, None)
         return jax.tree.map(lambda array: array[:cells], field)
 
     def total(self, population: Population, values: Array) -> Array:
         """The sum of `values` over the living."""
-        return self.form.total(values, population.alive, population.length)
+        return self.form.total(
+            lambda own: jnp.where(own[0], own[1], jnp.zeros_like(own[1])),
+            population.capacity,
+            population.length,
+            (population.alive, values),
+        )
 
-    def count(self, flags: Array) -> Array:
-        """How many of a field's flags are set."""
-        return self.form.count(flags)
+    def count(self, field: Array, test: Callable[[Array], Array] = lambda flag: flag) -> Array:
+        """How many of a field's flags are set, or how many of its values pass `test`."""
+        return self.form.count(test, field.reshape(-1))
 
     def running_total(self, population: Population, values: Array) -> Array:
         """For each animal, the sum of `values` over the living up to and including it."""
@@ -125,22 +128,33 @@ class Engine:
             values,
         )
 
-    @staticmethod
-    def _grown_up(population: Population) -> Array:
-        """Who is alive and was not born in this step: flags from before a birth omit the young."""
-        present = population.present
-        return population.alive if present is None else population.alive & present
+    def _thinned(
+        self, population: Population, dies: Callable[..., Array], flags: Any
+    ) -> tuple[Population, Array]:
+        """Those left after the deaths that `dies(slot, flag)` names, and the number of those."""
+        flags = jnp.broadcast_to(flags, population.alive.shape).astype(bool)
+        alive = self.form.revise(
+            lambda slot, alive, flag: alive & ~dies(slot, flag),
+            population.length,
+            population.alive,
+            flags,
+        )
+        left = self.form.total(lambda own: own, population.capacity, population.length, alive)
+        return replace(population, alive=alive), population.count - left
 
     def remove(self, population: Population, dies: Array) -> Population:
         """Deaths from any cause but predation. This step's young are spared."""
-        dies = dies & self._grown_up(population) & population.mortal
-        died = self.total(population, dies)
-        return replace(population, alive=population.alive & ~dies).tallied(died=died)
+        left, died = self._thinned(
+            population,
+            lambda slot, flag: flag & population.is_grown(slot) & population.mortal,
+            dies,
+        )
+        return left.tallied(died=died)
 
     def kill(self, prey: Population, caught: Array) -> Population:
         """Deaths by predation."""
-        killed = self.total(prey, caught)
-        return replace(prey, alive=prey.alive & ~caught).tallied(killed=killed)
+        left, killed = self._thinned(prey, lambda _, flag: flag, caught)
+        return left.tallied(killed=killed)
 
     def breed(
         self,
@@ -155,19 +169,26 @@ class Engine:
         traits, except those that `child(parent, draws)` returns. `room` caps the births, which
         are then granted in list order.
         """
-        able = self._grown_up(population) & population.fertile
-        litters = litters & able if litters.dtype == bool else jnp.where(able, litters, 0)
-        parents, asked = self.form.list_few(litters, population.length)
-        born, bred = asked, litters.astype(bool)
+        capacity, length = population.capacity, population.length
+
+        def possible(slot: Array, own: tuple[Array, Array]) -> Array:
+            alive, litter = own
+            able = alive & population.is_grown(slot) & population.fertile
+            return jnp.where(able, litter, jnp.zeros_like(litter))
+
+        wishes = (population.alive, jnp.broadcast_to(litters, population.alive.shape))
+        litters = self.form.apply(possible, capacity, rounded_up(length, WORD), wishes)
+        parents, asked = self.form.list_few(litters, length)
+        born, last_parent = asked, length - 1
         if room is not None:
             born = jnp.clip(room, 0, asked)
             last_parent = jnp.where(born > 0, pick(parents, born - 1), -1)
-            bred = self.form.apply(
-                lambda slot, wants: wants & (slot <= last_parent),
-                population.capacity,
-                population.length + jnp.minimum(born, population.capacity),
-                bred,
-            )
+        bred = self.form.apply(
+            lambda slot, litter: litter.astype(bool) & (slot <= last_parent),
+            capacity,
+            length + jnp.minimum(born, capacity),
+            litters,
+        )
 
         def newborn(_: Array, parent: Array, draws: Draws) -> Traits:
             traits = pick(population.traits, parent)
@@ -175,7 +196,8 @@ class Engine:
 
         grown = self.extend(population, born, newborn, parents).tallied(born=born)
         refused = grown.refused + asked - born
-        return replace(grown, refused=refused, present=self._grown_up(population)), bred
+        first = length if population.first_young is None else population.first_young
+        return replace(grown, refused=refused, first_young=first), bred
 
     def extend(
         self, population: Population, number: Array, make: Callable[..., Traits], arrays: Any = None
@@ -209,6 +231,7 @@ class Engine:
         slots, length = self.form.list_most(population.alive, population.length)
         capacity, survivor = population.capacity, lambda _, slot: pick(population.traits, slot)
         traits = self.form.apply(survivor, capacity, length, slots, earlier.traits)
-        nobody = jnp.zeros(capacity, bool)
-        alive = self.form.apply(lambda slot, _: slot < length, capacity, length, None, nobody)
-        return replace(population, traits=traits, alive=alive, length=length, present=None)
+        alive = self.form.revise(
+            lambda slot, *_: slot < length, population.length, population.alive, None
+        )
+        return replace(population, traits=traits, alive=alive, length=length, first_young=None)

@@ -12,7 +12,8 @@ import numpy as np
 from lvfit.agents.draws import run_keys
 from lvfit.agents.hardware import Hardware
 from lvfit.agents.interventions import SPECIES, Schedule
-from lvfit.agents.loop_form import BLOCK, LoopForm
+from lvfit.agents.loop_form import LoopForm
+from lvfit.agents.loops import BLOCK
 from lvfit.agents.mistakes import explained
 from lvfit.agents.model import MOST_ANIMALS, AgentModel
 from lvfit.agents.population import Population, World

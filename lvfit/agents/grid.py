@@ -4,11 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from lvfit.agents.draws import Draws
 from lvfit.agents.engine import Animal, Engine, pick
 from lvfit.agents.population import Population
+
+# The eight steps along each axis, as signed hexadecimal digits: a shift is cheaper than a table.
+EAST, NORTH = np.array([0xF01F1F01, 0xFFF00111], np.uint32).view(np.int32)
+
+
+def _wrapped(index: Array, period: int) -> Array:
+    """`index % period`, from at most one period outside. Unsigned, a negative number is huge."""
+    own, once = index.astype(jnp.uint32), jnp.uint32(period)
+    return jnp.minimum(jnp.minimum(own, own + once), own - once).astype(jnp.int32)
 
 
 @dataclass(frozen=True)
@@ -27,14 +37,10 @@ class Torus:
     def neighbour(self, cell: Array, draws: Draws) -> Array:
         """One of the eight cells around `cell`."""
         way = draws.integer(8)
-        way += way >= 4  # Number 4 of the three-by-three square is the cell itself.
-        rise = (way >= 3).astype(jnp.int32) + (way >= 6)
-        row = lax.div(cell, jnp.int32(self.size))
-        column = cell - row * self.size + way - 3 * rise - 1
-        return self._wrapped(row + rise - 1) * self.size + self._wrapped(column)
-
-    def _wrapped(self, index: Array) -> Array:
-        return jnp.where(index < 0, self.size - 1, jnp.where(index == self.size, 0, index))
+        east, north = (steps << 4 * way >> 28 for steps in (EAST, NORTH))
+        column = lax.rem(cell.astype(jnp.uint32), jnp.uint32(self.size)).astype(jnp.int32)
+        moved = cell - column + _wrapped(column + east, self.size)
+        return _wrapped(moved + north * self.size, self.cells)
 
     def wander(self, engine: Engine, animals: Population, *chances: Any) -> tuple[Any, ...]:
         """Step to a neighbouring cell. Returns the animals, and who won each of `chances`."""
@@ -63,8 +69,10 @@ class Torus:
             return jnp.where(victim < 0, victim, pick(before, victim)), victim
 
         _, victims = form.take_turns(take_last, last, hunters.cell, hunting, hunters.length, None)
-        fed = hunting & (victims >= 0)
-        caught = form.add_at(jnp.zeros(prey.capacity, bool), victims, fed, hunters.length)
+        fed = engine.each(
+            hunters, lambda _, __, hunts, victim: hunts & (victim >= 0), hunting, victims
+        )
+        caught = form.mark(prey.capacity, victims, fed, hunters.length)
         return engine.kill(prey, caught), fed
 
 

@@ -34,7 +34,7 @@ class Population:
     alive: Array
     count: Array
     length: Array  # Slots in use, by the living and by this step's dead.
-    present: Array | None = None  # Who was alive before this step's births, if there were any.
+    first_young: Array | None = None  # The slot where this step's births begin, if there were any.
     wanted: Array = field(default_factory=_zero)  # Slots needed, once the buffer has overflowed.
     born: Array = field(default_factory=_zero)
     died: Array = field(default_factory=_zero)
@@ -53,6 +53,10 @@ class Population:
     @property
     def capacity(self) -> int:
         return self.alive.shape[-1]
+
+    def is_grown(self, slot: Array) -> Any:
+        """Whether this slot's animal was born before this step."""
+        return True if self.first_young is None else slot < self.first_young
 
     def set(self, **traits: Any) -> "Population":
         """A copy with new values for some traits."""

@@ -15,9 +15,10 @@ from lvfit.agents.array_form import ArrayForm
 from lvfit.agents.engine import Engine, Form
 from lvfit.agents.interventions import Control, restore
 from lvfit.agents.loop_form import LoopForm
+from lvfit.agents.loops import VECTORISES_LOOPS
 from lvfit.agents.model import AgentModel
 from lvfit.agents.population import COUNTERS, Population, World
-from lvfit.core.kernels import Kernel
+from lvfit.core.kernels import Kernel, as_one_call
 
 FORMS: dict[str, type[Form]] = {"loop": LoopForm, "array": ArrayForm}
 STRETCH = 256  # Most steps in one call. It is fixed so that a new run length does not recompile.
@@ -142,9 +143,10 @@ def advancer(form_name: str) -> Callable[..., Any]:
 
             _, row, scratch = jax.eval_shape(step, jnp.int32(0), world, [])
             blank = jax.tree.map(lambda value: jnp.zeros(STRETCH, value.dtype), row)
+            # XLA splits a kernel that copies large worlds. Each step can still be one call.
             return lax.while_loop(
                 unfinished,
-                record,
+                as_one_call(record) if form is LoopForm and VECTORISES_LOOPS else record,
                 (jnp.int32(0), world, blank, jax.tree.map(jnp.zeros_like, scratch)),
             )[1:3]
 

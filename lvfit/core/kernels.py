@@ -27,14 +27,18 @@ def _glance(array: jax.Array) -> jax.Array:
     return array[(0,) * array.ndim].astype("float32") if array.size else jax.numpy.float32(0)
 
 
-def _as_one_call(function: Callable[..., Any]) -> Callable[..., Any]:
+def as_one_call(function: Callable[..., Any]) -> Callable[..., Any]:
     """Ask XLA for one CPU kernel. Otherwise it schedules each scalar operation as a task."""
-    from jax.experimental.scheduling_groups import xla_metadata_call
+    try:
+        from jax.experimental.scheduling_groups import xla_metadata_call
+    except ImportError:
+        return function  # The hint is experimental, and only adds speed.
+    return xla_metadata_call(xla_cpu_small_call="true", inlineable="false")(function)
 
-    return xla_metadata_call(xla_cpu_small_call="true", inlineable="false")(
-        # JAX 0.10 aborts if it finds, late, that the call has no use for an argument.
-        lambda *arguments: (function(*arguments), sum(map(_glance, jax.tree.leaves(arguments))))
-    )
+
+def _using_every_argument(function: Callable[..., Any]) -> Callable[..., Any]:
+    """JAX 0.10 aborts if it finds, late, that one call has no use for an argument."""
+    return lambda *given: (function(*given), sum(map(_glance, jax.tree.leaves(given))))
 
 
 class Kernel:
@@ -64,8 +68,9 @@ class Kernel:
     def _compile(self, arguments: tuple[Any, ...], device: Any) -> Callable[..., Any]:
         if self._scalar and device.platform == "cpu":
             try:
-                compiled = jax.jit(_as_one_call(self._function)).lower(*arguments).compile()
+                whole = as_one_call(_using_every_argument(self._function))
+                compiled = jax.jit(whole).lower(*arguments).compile()
                 return lambda *arguments: compiled(*arguments)[0]
-            except (ImportError, jax.errors.JaxRuntimeError):
-                pass  # The hint is experimental and rejects some operations. It only adds speed.
+            except jax.errors.JaxRuntimeError:
+                pass  # JAX 0.10 rejects some operations inside one call.
         return jax.jit(self._function).lower(*arguments).compile()

@@ -97,6 +97,42 @@ def test_litters_may_hold_several_young():
         ]
 
 
+@pytest.mark.parametrize("form", ["loop", "array"])
+def test_one_flag_stands_for_everyone_and_spares_the_young(form):
+    class Annuals(Drifters):
+        def rule(self, prey, engine):
+            prey, _ = engine.breed(prey, 2)
+            prey, bred = engine.breed(prey, True)
+            prey = prey.set(age=engine.each(prey, lambda _, __, is_parent: 1 * is_parent, bred))
+            return engine.remove(prey, True)
+
+        def census(self, world, engine):
+            return {"parents": engine.total(world.prey, world.prey.age)}
+
+    run = lvfit.simulate(Annuals(), 4, form=form).isel(run=0, time=slice(1, None))
+    assert run["prey"].values.tolist() == [150, 450, 1350, 4050]
+    assert run["prey_deaths"].values.tolist() == [50, 150, 450, 1350]
+    assert not run["parents"].any()
+
+
+def test_a_rule_draws_the_same_numbers_whatever_else_it_computes():
+    """A rule with a logarithm runs in blocks, and one without may run slot by slot."""
+
+    def runs(scale):
+        class Scaled(Drifters):
+            def rule(self, prey, engine):
+                def fate(_, draws):
+                    return scale(draws.uniform()) < scale(0.1), draws.normal() > 1.2
+
+                dies, breeds = engine.each(prey, fate)
+                return engine.breed(engine.remove(prey, dies), breeds)[0]
+
+        return lvfit.simulate(Scaled(), 20, 3, seed=4)
+
+    plain = runs(lambda value: value)
+    assert plain["prey_deaths"].sum() > 100 and plain.equals(runs(jnp.log))
+
+
 def test_the_manuals_model_passes_check_study_and_measure(cli, tmp_path):
     text = re.search(r"```python\n(.*?)```", (ROOT / "docs/own-agents.md").read_text(), re.DOTALL)[
         1

@@ -24,6 +24,11 @@ def test_equals_plain_python_step_for_step_when_the_cap_binds(form):
     assert runs["capped"].item()
 
 
+def test_equals_plain_python_on_the_smallest_torus():
+    model = WolfSheep(size=3, initial_sheep=30, initial_wolves=2, sheep_gain=30, cap=200)
+    assert assert_follows_the_plain_rules(model, 30, 1)["kills"].sum() > 10
+
+
 @given(
     st.builds(
         WolfSheep,

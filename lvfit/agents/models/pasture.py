@@ -50,7 +50,7 @@ class Pasture(AgentModel):
 
     def census(self, world: World, engine: Engine) -> dict[str, Any]:
         return {
-            "grass": engine.count(Grass.green(world.environment, engine.step)),
+            "grass": engine.count(world.environment, lambda due: Grass.green(due, engine.step)),
             "prey_energy": engine.total(world.prey, world.prey.energy),
             "predator_energy": engine.total(world.predator, world.predator.energy),
         }

@@ -1,0 +1,125 @@
+"""Loops over the slots in use, in the shapes that XLA turns into fast CPU code.
+
+XLA copies a whole array on every turn of a loop unless results go to another array than the one
+read, or the loop writes the array before it reads it again.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxlib.version
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Jaxpr, subjaxprs
+
+BLOCK = 64  # Slots in one vectorised turn. LLVM unrolls shorter ones instead of vectorising.
+WORD = 32
+
+# From this version a loop's state stays in registers, so LLVM vectorises a loop over single slots,
+# and a rule's results share their work. Before it, only an operation on a block is vectorised.
+VECTORISES_LOOPS = jaxlib.version.__version_info__ >= (0, 12, 2)
+# Operations that stop it: loops, and functions that are inlined only after the vectoriser has run.
+NEEDS_BLOCKS = {"while", "scan", "exp", "exp2", "expm1", "log", "log1p", "pow", "logistic", "erf"}
+NEEDS_BLOCKS |= {"erf_inv", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "tanh", "cbrt"}
+STRIDE = 16 if VECTORISES_LOOPS else BLOCK  # `fill` works on a multiple of this many slots.
+
+
+def _unsigned(index: Any) -> Array:
+    """XLA clamps every index, and an unsigned one needs only its upper bound."""
+    return jnp.asarray(index).astype(jnp.uint32)
+
+
+def get(arrays: Any, index: Any) -> Any:
+    pick = partial(lax.dynamic_index_in_dim, index=_unsigned(index), keepdims=False)
+    return jax.tree.map(pick, arrays)
+
+
+def put(arrays: Any, index: Any, values: Any) -> Any:
+    update = partial(lax.dynamic_update_index_in_dim, index=_unsigned(index), axis=0)
+    return jax.tree.map(update, arrays, values)
+
+
+def get_block(arrays: Any, start: Any, size: int) -> Any:
+    pick = partial(lax.dynamic_slice_in_dim, start_index=_unsigned(start), slice_size=size)
+    return jax.tree.map(pick, arrays)
+
+
+def over_blocks(length: Any, body: Callable[..., Any], carry: Any, size: int) -> Any:
+    return lax.while_loop(
+        lambda state: state[0] < length,
+        lambda state: (state[0] + size, body(*state)),
+        (jnp.int32(0), carry),
+    )[1]
+
+
+def over_slots(length: Any, most: int, turn: Callable[..., Any], carry: Any) -> Any:
+    """`carry = turn(slot, carry)` for `length` slots, of at `most` that many.
+
+    The bound lets LLVM drop the clamp on each index. XLA hides a lone constant from LLVM, so the
+    first slot and the next one are computed without any.
+    """
+    if not VECTORISES_LOOPS:
+        return lax.fori_loop(0, length, turn, carry)
+    stop = _unsigned(length)
+    return lax.while_loop(
+        lambda state: (state[0] < stop) & (state[0] < np.uint32(most)),
+        lambda state: (lax.neg(~state[0]), turn(state[0].astype(jnp.int32), state[1])),
+        (stop & ~stop, carry),
+    )[1]
+
+
+def rounded_up(slots: Any, size: int) -> Any:
+    """`size` is a power of two."""
+    return (slots + size - 1) & -size
+
+
+def suits_slots(rule: Jaxpr) -> bool:
+    """Whether `fill` runs this traced rule slot by slot, and not block by block."""
+    own = {equation.primitive.name for equation in rule.eqns}
+    return VECTORISES_LOOPS and not own & NEEDS_BLOCKS and all(map(suits_slots, subjaxprs(rule)))
+
+
+def fill(rule: Callable[..., Any], capacity: int, length: Array, arrays: Any, results: Any) -> Any:
+    """`results[slot] = rule(slot, results[slot], arrays[slot])`, to the end of a stride."""
+
+    def one_slot(slot: Array, results: Any) -> Any:
+        return put(results, slot, rule(slot, *get((results, arrays), slot)))
+
+    def one_block(start: Array, results: Any) -> Any:
+        slots = start + jnp.arange(BLOCK, dtype=jnp.int32)
+        return put(
+            results, start, jax.vmap(rule)(slots, *get_block((results, arrays), start, BLOCK))
+        )
+
+    if VECTORISES_LOOPS and suits_slots(jax.make_jaxpr(one_slot)(length, results).jaxpr):
+        return over_slots(rounded_up(length, STRIDE), capacity, one_slot, results)
+    return over_blocks(length, one_block, results, BLOCK)
+
+
+def add_up(term: Callable[..., Array], capacity: int, length: Array, arrays: Any) -> Array:
+    """The sum of `term(arrays[slot])`, which must be zero beyond `length`."""
+    zero = jnp.zeros_like(term(get(arrays, 0)))
+    if VECTORISES_LOOPS:
+        stop = rounded_up(length, STRIDE)
+        return over_slots(stop, capacity, lambda at, so_far: so_far + term(get(arrays, at)), zero)
+    return over_blocks(
+        length, lambda at, so_far: so_far + term(get_block(arrays, at, WORD)).sum(), zero, WORD
+    )
+
+
+def count(test: Callable[[Array], Array], field: Array) -> Array:
+    """How many values pass `test`. XLA's own sum of a long array is not vectorised."""
+    if VECTORISES_LOOPS:
+        return over_slots(
+            len(field), len(field), lambda at, n: n + test(get(field, at)), jnp.int32(0)
+        )
+    whole = len(field) // BLOCK * BLOCK
+    rest = test(field[whole:]).sum(dtype=jnp.int32)
+    if not whole:
+        return rest
+    lanes = jnp.zeros(BLOCK, jnp.int32)
+    lanes = over_blocks(whole, lambda at, n: n + test(get_block(field, at, BLOCK)), lanes, BLOCK)
+    return lanes.sum() + rest
