@@ -1,22 +1,46 @@
 """Equations for the grid models, whose cycles run through stored energy.
 
 Energy is conserved at birth, so the totals obey exact budgets. Only the rates of grazing, killing
-and starving need closures, and each is a product of powers that the tallies determine.
+and starving need closures, whose coefficients the tallies determine.
+
+Cubs start beside their parent, so predators that have just multiplied hunt in clumps, and catch
+less than their number suggests. The state `family` follows that: it is a predator together with
+the relatives that are still near it.
 """
 
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
+import xarray as xr
 
 from lvfit.core.parameters import parameter
 from lvfit.equations.model import Equations, Event, Sketch, event, flow
 
+# Steps for which relatives stay near. It gives the kills of `wolf-sheep` their best likelihood.
+DISPERSAL = 25
+
+
+def _families(time: np.ndarray, predators: np.ndarray, births: np.ndarray) -> np.ndarray:
+    """The state `family` along each run, in which the first predators are unrelated.
+
+    Relatives multiply as the population does. A birth also gives parent and cub one more each.
+    """
+    relatives, staying = np.zeros(predators.shape), (1 - 1 / DISPERSAL) ** np.diff(time)
+    for now in range(1, len(time)):
+        kept = relatives[..., now - 1] * staying[now - 1] * predators[..., now]
+        pairs = np.nan_to_num(
+            (kept + 2 * births[..., now]) / np.maximum(predators[..., now - 1], 1)
+        )
+        relatives[..., now] = pairs
+    return np.where(np.isnan(predators), np.nan, 1 + relatives)
+
 
 class EnergyBudget(Equations):
-    """Counts, green cells and energy totals. The first six parameters are the agents' own."""
+    """Counts, green cells, energy totals and family size. Six parameters are the agents' own."""
 
     name = "energy-budget"
-    states = ("prey", "predator", "grass", "prey_energy", "predator_energy")
+    states = ("prey", "predator", "grass", "prey_energy", "predator_energy", "family")
     hopf_parameter = "wolf_gain"
 
     cells: float = parameter(2601, "cells in the grid", above=0)
@@ -31,12 +55,12 @@ class EnergyBudget(Equations):
     )
     grazing_by_green: float = parameter(0.0, "its power of the green share")
     grazing_by_prey: float = parameter(0.0, "its power of the prey's density")
+    grazing_by_family: float = parameter(0.0, "its exponential change with a predator's relatives")
     killing: float = parameter(
-        0.5, "kills per predator over the prey's density, at 0.1 a cell", above=0
+        0.8, "a lone predator's kills over the prey's density, where prey are rare", above=0
     )
-    killing_by_prey: float = parameter(0.0, "its power of the prey's density")
-    killing_by_predators: float = parameter(0.0, "its power of the predators' density")
-    killing_by_green: float = parameter(0.0, "its power of the green share")
+    killing_by_prey: float = parameter(0.0, "its exponential change with the prey's density")
+    killing_by_family: float = parameter(-0.1, "its exponential change with relatives")
     prey_starving: float = parameter(0.5, "starvation over birth rate, at break-even", above=0)
     prey_starving_by_energy: float = parameter(0.0, "its power of mean energy")
     prey_starving_by_food: float = parameter(0.0, "its exponential change with food over upkeep")
@@ -58,25 +82,24 @@ class EnergyBudget(Equations):
         reserve = (energy + 1) / jnp.sqrt(gain / birth)
         return level * birth * reserve ** (by_energy - 1) * jnp.exp(by_food * (gain * meals - 1))
 
-    def kill_rate(self, prey: Any, predator: Any, grass: Any) -> Any:
-        density = prey / self.cells
-        shortfall = (
-            (density / 0.1) ** self.killing_by_prey
-            * (predator / self.cells / 0.1) ** self.killing_by_predators
-            * (grass / self.cells) ** self.killing_by_green
-        )
-        return self.killing * density * shortfall
-
     def events(
-        self, prey: Any, predator: Any, grass: Any, prey_energy: Any, predator_energy: Any
+        self,
+        prey: Any,
+        predator: Any,
+        grass: Any,
+        prey_energy: Any,
+        predator_energy: Any,
+        family: Any,
     ) -> dict[str, Event]:
-        green = grass / self.cells
+        green, density, relatives = grass / self.cells, prey / self.cells, family - 1
         bites = (
             self.grazing
             * green ** (1 + self.grazing_by_green)
-            * (prey / self.cells / 0.1) ** self.grazing_by_prey
+            * (density / 0.1) ** self.grazing_by_prey
+            * jnp.exp(self.grazing_by_family * relatives)
         )
-        catches = self.kill_rate(prey, predator, grass)
+        shortfall = jnp.exp(self.killing_by_prey * density + self.killing_by_family * relatives)
+        catches = self.killing * density * shortfall
         starved_prey = prey * self._starving(
             "prey", prey_energy / prey, self.sheep_gain, self.sheep_reproduce, bites
         )
@@ -99,14 +122,33 @@ class EnergyBudget(Equations):
             "predator_births": event(
                 self.wolf_reproduce * jnp.maximum(predator - starved_predators, 1e-3 * predator),
                 predator=+1,
+                family=(relatives + 2) / predator,
             ),
-            "predator_deaths": event(starved_predators, predator=-1, predator_energy=+1),
+            "predator_deaths": event(
+                starved_predators, predator=-1, predator_energy=+1, family=-relatives / predator
+            ),
             "prey_upkeep": flow(prey, prey_energy=-prey_energy / (prey_energy + 1e-3 * prey)),
             "predator_upkeep": flow(
                 predator, predator_energy=-predator_energy / (predator_energy + 1e-3 * predator)
             ),
             "regrowth": flow((self.cells - grass) / (self.grass_regrowth - 1), grass=+1),
+            "dispersal": flow(family / DISPERSAL, family=-relatives / family),
         }
+
+    @classmethod
+    def completed(cls, series: xr.Dataset) -> xr.Dataset:
+        if "family" in series or "predator_births" not in series:
+            return series
+        # A held population is made up with copies, which start beside the original as cubs do.
+        copies = series["predator_adjusted"].clip(min=0) if "predator_adjusted" in series else 0
+        births = (series["predator_births"] + copies).values
+        family = _families(series["time"].values, series["predator"].values, births)
+        return series.assign(family=(series["predator"].dims, family))
+
+    def start(self, prey: float, predators: float) -> list[float]:
+        """The state in which a grid model with these counts begins, on average."""
+        energies = prey * (self.sheep_gain - 0.5), predators * (self.wolf_gain - 0.5)
+        return [prey, predators, self.cells / 2, *energies, 1.0]
 
     @classmethod
     def from_sketch(cls, sketch: Sketch) -> dict[str, float]:
@@ -120,4 +162,5 @@ class EnergyBudget(Equations):
             0.6 * self.cells,
             3 * self.sheep_gain * prey,
             0.5 * self.wolf_gain * predators,
+            1 + 2 * self.wolf_reproduce * DISPERSAL,
         ]

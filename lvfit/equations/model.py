@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 from jax import Array
 
 from lvfit.core.errors import InputError, choose
@@ -114,6 +115,11 @@ class Equations(Parameterised):
     def from_sketch(cls, sketch: Sketch) -> dict[str, float] | None:
         """Parameters that give roughly this cycle, if the model can tell."""
         return None
+
+    @classmethod
+    def completed(cls, series: xr.Dataset) -> xr.Dataset:
+        """The series with any state added that follows from its other columns."""
+        return series
 
     def usual_state(self) -> Sequence[float] | None:
         """Where to look first for the equilibrium. Worth giving if there are several."""

@@ -82,7 +82,7 @@ def _without_needless_turnover(optimum: Optimum) -> Optimum:
 def prepared(equations: type[Equations], series: xr.Dataset, options: Options) -> Data:
     if not set(SPECIES) <= set(equations.states):
         raise InputError(f"the states of {equations.name} must include prey and predator")
-    tallies = {"kills", *tally_names(equations)}
+    series, tallies = equations.completed(series), {"kills", *tally_names(equations)}
     return prepare(series, equations.states, sorted(tallies), options.pool, options.drop_zeros)
 
 

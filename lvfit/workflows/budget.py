@@ -51,6 +51,7 @@ def _design(model: Pasture, seed: int) -> xr.Dataset:
         first_run=FREE_RUNS,
         interventions=plan,
     )
+    free, held = EnergyBudget.completed(free), EnergyBudget.completed(held)
     settled = held.isel(time=slice(model.study_steps // 20, None))
     return xr.concat([own.drop_vars("step") for own in (free, settled)], "run", join="outer")
 

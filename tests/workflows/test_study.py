@@ -47,7 +47,7 @@ def test_the_grid_gets_no_confident_threshold_but_an_energy_budget_that_predicts
 
     budget = study.fits["energy-budget"].model.replace(wolf_gain=16)
     runs = lvfit.simulate(Renamed(wolf_gain=16), 1000, 24)
-    start = [float(runs[name][:, 0].mean()) for name in budget.states]
+    start = budget.start(*Renamed().initial_counts())
     predicted, seen = (
         lvfit.summarise(own).to_dict()
         for own in (lvfit.solve(budget, start, 1000, solver="tsit5").series, runs)
