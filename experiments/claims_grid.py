@@ -104,15 +104,15 @@ claims.near("Its mean field gives its period", solved.small_cycle_period, summar
 # can only scale the conversion e.
 budget = lvfit.fit_energy_budget(lvfit.WolfSheep(), seed=1).model
 holling = lvfit.fit("rosenzweig-macarthur", runs.isel(run=slice(32)), check=False).model
-gains, names, periods = (12, 14, 16, 18, 24), ("period", "prey_mean", "predator_mean"), {}
+gains, names, periods = (12, 14, 16, 18, 24, 28), ("period", "prey_mean", "predator_mean"), {}
 for gain in gains:
-    agents, truth = ensemble(wolf_gain=gain)
+    truth, counts = ensemble(wolf_gain=gain)[1], lvfit.WolfSheep().initial_counts()
     periods.setdefault("agents", []).append(truth["period"])
     for title, model in (
         ("Energy budget", budget.replace(wolf_gain=gain)),
         ("Rosenzweig–MacArthur", holling.replace(e=holling.e * gain / 20)),
     ):
-        start = [float(agents[state][:, 0].mean()) for state in model.states]
+        start = model.start(*counts) if isinstance(model, lvfit.EnergyBudget) else counts
         own = lvfit.summarise(lvfit.solve(model, start, 1000, solver="tsit5").series).to_dict()
         periods.setdefault(title, []).append(own["period"])
         claims.near(

@@ -14,7 +14,7 @@ def pushed(model: lvfit.AgentModel, **options: Any) -> lvfit.Threshold:
     began = time.perf_counter()
     found = lvfit.onset(model, **options)
     theory = lvfit.mean_field(model)
-    truth = f", truth {theory.hopf().brief}" if theory else ""
+    truth = f", mean field {theory.hopf().brief}" if theory else ""
     print(
         f"onset {model.name} {model.given}: {found}{truth}; {time.perf_counter() - began:.0f} s",
         flush=True,
@@ -50,7 +50,16 @@ def steppe() -> None:
 
 
 def grid() -> None:
-    print(pushed(lvfit.WolfSheep(), vary="wolf_gain", between=(8, 30)).report())
+    for model, vary in (
+        (lvfit.WolfSheep(), "wolf_gain"),
+        (lvfit.WolfSheep(), "grass_regrowth"),
+        (lvfit.WolfSheep(grass_regrowth=13), "wolf_gain"),
+        (lvfit.WolfSheep(wolf_reproduce=0.04), "wolf_gain"),
+        (lvfit.RabbitFox(), "food_per_rabbit"),
+        (lvfit.RabbitFox(), "grass_regrowth"),
+    ):
+        print(pushed(model, vary=vary).report())
+        print(f"  energy budget: {lvfit.fit_energy_budget(model, vary=vary).hopf()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -147,23 +147,16 @@ def fit(
         "pool": pool,
         "seed": seed,
         "device": device,
+        "noise": noise,
+        "shared_sigma": shared_sigma,
+        "drop_zeros": drop_zeros,
+        "kills": kills,
+        "trials": trials and lvfit.read_trials(trials, decimal=decimal, **design),
     }
     if equations is lvfit.EnergyBudget:
         result = lvfit.fit_energy_budget(series, method=method or "events", **chosen)
     else:
-        chosen |= {
-            "method": method,
-            "noise": noise,
-            "shared_sigma": shared_sigma,
-            "drop_zeros": drop_zeros,
-            "kills": kills,
-        }
-        result = lvfit.fit(
-            equations,
-            series,
-            trials=trials and lvfit.read_trials(trials, decimal=decimal, **design),
-            **chosen,
-        )
+        result = lvfit.fit(equations, series, method=method, **chosen)
     draw(plot, "fit", result)
     checked = (
         {"validation": lvfit.validate(result, others, seed=seed)}

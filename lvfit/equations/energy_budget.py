@@ -50,11 +50,8 @@ class EnergyBudget(Equations):
     wolf_reproduce: float = parameter(0.05, "chance of a birth each step", above=0)
     grass_regrowth: float = parameter(10, "steps until grass is green", above=1)
 
-    grazing: float = parameter(
-        0.8, "grazings per prey over the green share, at 0.1 prey a cell", above=0
-    )
-    grazing_by_green: float = parameter(0.0, "its power of the green share")
-    grazing_by_prey: float = parameter(0.0, "its power of the prey's density")
+    grazing: float = parameter(0.6, "grazings per prey where all is green", above=0)
+    grazing_by_green: float = parameter(0.8, "its power of the green share", above=0)
     grazing_by_family: float = parameter(0.0, "its exponential change with a predator's relatives")
     killing: float = parameter(
         0.8, "a lone predator's kills over the prey's density, where prey are rare", above=0
@@ -94,8 +91,7 @@ class EnergyBudget(Equations):
         green, density, relatives = grass / self.cells, prey / self.cells, family - 1
         bites = (
             self.grazing
-            * green ** (1 + self.grazing_by_green)
-            * (density / 0.1) ** self.grazing_by_prey
+            * green**self.grazing_by_green
             * jnp.exp(self.grazing_by_family * relatives)
         )
         shortfall = jnp.exp(self.killing_by_prey * density + self.killing_by_family * relatives)

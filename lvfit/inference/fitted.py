@@ -76,7 +76,7 @@ class Fit(Result):
 
     def sensitivities(self) -> pd.DataFrame:
         """The threshold's derivative by each parameter, and its change in percent per percent."""
-        found = thresholds.sensitivities(self.model, self.threshold.parameter)
+        found = thresholds.sensitivities(self.model, self.options.vary)
         return pd.DataFrame.from_dict(found, orient="index").rename_axis("parameter")
 
     def states(self) -> xr.Dataset:
@@ -135,7 +135,7 @@ class Fit(Result):
     def _derived(self) -> dict[str, Derived]:
         def hopf(values: Any) -> float:
             arrays = {name: np.array([value]) for name, value in values.items()}
-            inverse = thresholds.inverse_thresholds(self.model, self.threshold.parameter, arrays)[0]
+            inverse = thresholds.inverse_thresholds(self.model, self.options.vary, arrays)[0]
             return 1 / inverse if inverse > 0 else np.inf
 
         return {"hopf": hopf} if self.threshold.status in ("found", "unidentified") else {}

@@ -25,6 +25,9 @@ def regime(fit: "Fit") -> str:
     values = fit.model.eigenvalues() if fit.status == "converged" else None
     if values is None or not fit.supported or abs(values[0].real) < 1e-9 * abs(values[0]):
         return UNDECIDED
+    known = fit.options.fix.get(fit.options.vary)
+    if known is not None and fit.threshold.status == "found" and fit.threshold.covers(known):
+        return UNDECIDED
     objective = fit.uncertainty.optimum.objective
 
     def instability(points: np.ndarray) -> np.ndarray:

@@ -47,14 +47,14 @@ def _bifurcation(
 
     The fit's counts are `area` times those shown, and its parameter `unit` times.
     """
-    if threshold.estimate is None or threshold.parameter not in fit.equations.declared:
+    if threshold.estimate is None:
         text = wrapped(f"Hopf threshold {threshold}", 48)
         ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes, fontsize=10)
         ax.set_axis_off()
         titled(ax, "Bifurcation diagram")
         return
     low, high = threshold.estimate / 4, 1.6 * threshold.estimate
-    found = bifurcation(fit.model, threshold.parameter, (low * unit, high * unit), cycles=40)
+    found = bifurcation(fit.model, fit.options.vary, (low * unit, high * unit), cycles=40)
 
     def shown(own: xr.Dataset) -> xr.Dataset:
         counts = {name: own[name] / area for name in own.data_vars if str(name).startswith("prey")}
@@ -66,6 +66,7 @@ def _bifurcation(
     diagrams.bifurcation(
         replace(found, between=(low, high), **scaled), threshold=threshold, swings=swings, ax=ax
     )
+    ax.set_xlabel(threshold.parameter)
 
 
 def report(study: Study) -> Figure:
@@ -81,11 +82,7 @@ def report(study: Study) -> Figure:
     dynamics.phase_plane(holling, ax=axs[1])
     curves.kills(holling, study.trials, ax=axs[2])
     if study.hopf.status != "found" and budget and budget.hopf().status == "found":
-        own = budget.hopf()
-        _bifurcation(
-            axs[3], budget, Threshold(own.estimate, own.lower, own.upper, budget.options.vary)
-        )
-        axs[3].set_xlabel(own.parameter)
+        _bifurcation(axs[3], budget, budget.hopf())
         titled(axs[3], "Bifurcation diagram of the energy budget")
     else:
         area = study.refit_area

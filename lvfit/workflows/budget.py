@@ -1,6 +1,7 @@
 """Fits the energy-budget equations to runs of a grid model."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lvfit.agents.models import AGENT_MODELS
 from lvfit.agents.models.pasture import Pasture
 from lvfit.agents.simulate import simulate
 from lvfit.core.errors import InputError
+from lvfit.core.estimates import Threshold
 from lvfit.equations.energy_budget import EnergyBudget
 from lvfit.inference.events import TURNOVER
 from lvfit.inference.fit import fit
@@ -20,6 +22,7 @@ from lvfit.series.read import read_series
 from lvfit.series.schema import SPECIES
 
 FREE_RUNS = 24
+CLOSURE_ERROR = 0.1  # Relative. A threshold's statistical interval is widened by this at each end.
 
 
 def _agents_own(model: type[AgentModel] | None, series: xr.Dataset) -> dict[str, float]:
@@ -56,13 +59,23 @@ def _design(model: Pasture, seed: int) -> xr.Dataset:
     return xr.concat([own.drop_vars("step") for own in (free, settled)], "run", join="outer")
 
 
+def _allowing_for_closures(threshold: Threshold) -> Threshold:
+    _, lower, upper = threshold.numbers
+    return replace(threshold, lower=lower * (1 - CLOSURE_ERROR), upper=upper * (1 + CLOSURE_ERROR))
+
+
 def fit_energy_budget(
-    source: Any, *, fix: dict[str, float] | None = None, seed: int = 0, **options: Any
+    source: Any,
+    *,
+    vary: str | None = None,
+    fix: dict[str, float] | None = None,
+    seed: int = 0,
+    **options: Any,
 ) -> Fit:
-    """Fit the closures to tallies. `vary` names the threshold's parameter, by default wolf_gain.
+    """Fit the closures to tallies, and state the threshold in the agents' own parameter `vary`.
 
     `source` is a grid model, which is then run for the purpose, or a series of one. The agents'
-    own parameters come from it, or else from `fix`.
+    own parameters come from it, or else from `fix`. `vary` is by default the predators' gain.
     """
     series = _design(source, seed) if isinstance(source, Pasture) else read_series(source)
     kind = (
@@ -75,5 +88,14 @@ def fit_energy_budget(
         raise InputError(
             f"this series does not say what {', '.join(missing)} were; give each with --fix"
         )
+    theirs = kind.budget._asdict() if kind and issubclass(kind, Pasture) else {}
+    vary = next((ours for ours, name in theirs.items() if name == vary), vary)
     options = {"method": "events", "check": False, **options}
-    return fit(EnergyBudget, series, fix=fixed | {TURNOVER: 0}, seed=seed, **options)
+    found = fit(EnergyBudget, series, vary=vary, fix=fixed | {TURNOVER: 0}, seed=seed, **options)
+    name = theirs.get(found.options.vary, found.options.vary)
+    note = f"The threshold's interval allows {CLOSURE_ERROR:.0%} for the error of the closures."
+    return replace(
+        found,
+        threshold=replace(_allowing_for_closures(found.threshold), parameter=name),
+        notes=[*found.notes, note],
+    )

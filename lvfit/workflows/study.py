@@ -195,9 +195,7 @@ def study(
     if isinstance(model, Pasture):
         try:
             budget = fit_energy_budget(model, seed=seed)
-            notes.append("The energy budget's interval leaves out the error of its closures.")
-            named = replace(budget.hopf(), parameter=model.budget.wolf_gain)
-            fits[budget.name], thresholds["energy budget"] = replace(budget, threshold=named), named
+            fits[budget.name], thresholds["energy budget"] = budget, budget.hopf()
         except InputError as error:
             notes.append(f"The energy budget could not be fitted: {error}.")
 
