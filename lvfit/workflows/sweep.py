@@ -20,7 +20,8 @@ from lvfit.core.progress import progress, say
 from lvfit.core.text import counted
 from lvfit.equations.models import as_equations
 from lvfit.series.pieces import Piece, named, read_sweep
-from lvfit.workflows.sweep_folder import claim, fingerprint, tidy
+from lvfit.workflows.fingerprint import fingerprint
+from lvfit.workflows.sweep_folder import claim, tidy
 from lvfit.workflows.sweep_job import Job
 
 STORES = ("series", "summary", "fit")

@@ -1,11 +1,8 @@
 """Starting, joining and tidying a sweep's folder, safely between processes."""
 
-import hashlib
-import inspect
 import json
 import os
 import secrets
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,26 +12,6 @@ from lvfit.core.errors import InputError
 from lvfit.series.pieces import MANIFEST, SWEEP_FORMAT_VERSION, Store
 
 ABANDONED = 3600  # Seconds after which a scratch file is taken to have no writer.
-
-
-def fingerprint(kind: type) -> str:
-    """The name, and for a user's class the text of its rules, so that an edit is noticed."""
-    if kind.__module__.startswith("lvfit."):
-        return kind.name  # type: ignore[attr-defined]
-    parts = []
-    for own in kind.__mro__[:-1]:
-        if not own.__module__.startswith("lvfit."):
-            codes = [f.__code__ for f in vars(own).values() if inspect.isfunction(f)]
-            parts += [getattr(sys.modules.get(own.__module__), "__lvfit_source__", "")]
-            parts += [
-                (
-                    code.co_code,
-                    code.co_names,
-                    [c for c in code.co_consts if isinstance(c, int | float)],
-                )
-                for code in codes
-            ] * (not parts[-1])
-    return f"{kind.__name__} {hashlib.sha256(repr(parts).encode()).hexdigest()[:12]}"
 
 
 def claim(folder: Path, settings: dict[str, Any], runs: int) -> Store:
@@ -81,9 +58,8 @@ def claim(folder: Path, settings: dict[str, Any], runs: int) -> Store:
             "extended"
         )
     if runs > store.runs:
-        (
-            folder / f"runs-{runs}"
-        ).touch()  # A name cannot be half written, or overwritten by a rival.
+        # A name cannot be half written, or overwritten by a rival.
+        (folder / f"runs-{runs}").touch()
     return Store(folder, store.settings, runs)
 
 
