@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
+import numpy as np
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -21,6 +22,13 @@ def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 def compilations() -> tuple[int, float]:
     """How many kernels this process has compiled, and the seconds that it took."""
     return len(_compile_times), sum(_compile_times)
+
+
+def in_batches(call: Callable[[np.ndarray, Any], Any], rows: np.ndarray, size: int) -> Any:
+    """Join the results of `call(batch, rows_in_use)`. Batches are padded, so it compiles once."""
+    batches = (rows[at : at + size] for at in range(0, len(rows), size))
+    parts = [call(np.resize(own, (size, *rows.shape[1:])), np.int32(len(own))) for own in batches]
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(rows)], *parts)
 
 
 def _glance(array: jax.Array) -> jax.Array:

@@ -15,7 +15,7 @@ from scipy.interpolate import CubicHermiteSpline
 
 from lvfit.core.errors import ComputationError, InputError, choose
 from lvfit.core.estimates import Threshold
-from lvfit.core.kernels import Kernel
+from lvfit.core.kernels import Kernel, in_batches
 from lvfit.core.parameters import Parameter
 from lvfit.core.progress import progress
 from lvfit.core.text import number, table
@@ -123,9 +123,9 @@ _evaluate = Kernel(lambda dense, times: jax.vmap(dense.evaluate)(times), x64=Tru
 
 
 def _at(dense: Any, times: np.ndarray, width: int) -> np.ndarray:
-    batches = [times[at : at + STEPS_A_CALL] for at in range(0, len(times), STEPS_A_CALL)]
-    values = [np.asarray(_evaluate(dense, np.resize(b, STEPS_A_CALL)))[: len(b)] for b in batches]
-    return np.concatenate(values) if values else np.empty((0, width))
+    if not len(times):
+        return np.empty((0, width))
+    return in_batches(lambda batch, _: _evaluate(dense, batch), times, STEPS_A_CALL)
 
 
 def _roots(curve: Any, level: float = 0.0) -> np.ndarray:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from lvfit.core.errors import InputError, choose
 from lvfit.core.estimates import Threshold
-from lvfit.core.kernels import Kernel, once
+from lvfit.core.kernels import Kernel, in_batches, once
 from lvfit.equations import stability
 from lvfit.equations.continuation import Branch, varied
 from lvfit.equations.model import Equations
@@ -136,15 +136,8 @@ def inverse_thresholds(
         if anchor is None:
             return np.zeros(len(table))
         extra = (stability.as_arrays(model), anchor)
-    kernel, found = _inverse_kernel(type(model), parameter), []
-    for at in range(0, len(table), BATCH):
-        rows = table[at : at + BATCH]
-        found.append(
-            np.asarray(
-                kernel(np.resize(rows, (BATCH, table.shape[1])), np.int32(len(rows)), *extra)
-            )[: len(rows)]
-        )
-    return np.concatenate(found)
+    kernel = _inverse_kernel(type(model), parameter)
+    return in_batches(lambda batch, used: kernel(batch, used, *extra), table, BATCH)
 
 
 def hopf(model: Equations, parameter: str | None = None) -> Threshold:

@@ -13,7 +13,7 @@ from jax import Array, lax
 from scipy import optimize, stats
 
 from lvfit.core.errors import ComputationError, InputError, choose, valid_seed, whole
-from lvfit.core.kernels import Kernel
+from lvfit.core.kernels import Kernel, in_batches
 from lvfit.core.machine import in_threads
 from lvfit.core.progress import progress
 from lvfit.inference import differentiable, priors
@@ -152,11 +152,7 @@ def sample(
     unpack_all = Kernel(jax.vmap(unpack), x64=True)
 
     def unpacked(points: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        parts = [
-            unpack_all(np.resize(points[at : at + 256], (256, len(free))))
-            for at in range(0, len(points), 256)
-        ]
-        return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(points)], *parts)
+        return in_batches(lambda batch, _: unpack_all(batch), points, 256)
 
     centre, first_root = _laplace(optimum, unpacked)
     kernel = _stretch_kernel(log_density)

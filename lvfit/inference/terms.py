@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lvfit.core.kernels import Kernel
+from lvfit.core.kernels import Kernel, in_batches
 
 BATCH = 16
 WIDE_CELLS = 2**24  # Parameter sets times rows in one call on a GPU.
@@ -117,12 +117,11 @@ class Term:
         """The same for any number of sets, all at once, as suits a GPU."""
         width = min(padded_length(len(values)), max(BATCH, WIDE_CELLS // padded_length(self.rows)))
         kernel, settings = _wide_kernel(self.pointwise, self.form), self.all_settings(settings)
-        batches = [
-            np.resize(values[at : at + width], (width, len(self.names)))
-            for at in range(0, len(values), width)
-        ]
-        results = [kernel(batch, self.arrays, settings, device=device) for batch in batches]
-        return np.concatenate([np.asarray(one)[:, : self.rows] for one in results])[: len(values)]
+
+        def evaluate(batch: np.ndarray, _: Any) -> np.ndarray:
+            return np.asarray(kernel(batch, self.arrays, settings, device=device))[:, : self.rows]
+
+        return in_batches(evaluate, values, width)
 
     def weighted(self, weights: np.ndarray) -> "Term":
         copy = replace(self, weights=weights, constant=0.0)
