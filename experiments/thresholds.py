@@ -36,7 +36,9 @@ def steppe() -> None:
     for parameters, capacities in (
         ({}, (250, 300, 500)),
         ({"e": 0.085}, (300,)),
+        ({"e": 0.06}, (300,)),
         ({"handling_days": 4}, (300,)),
+        ({"handling_days": 7}, (300,)),
     ):
         onset = pushed(lvfit.Steppe(**parameters), seed=1)
         for capacity in capacities:

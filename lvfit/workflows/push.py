@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 import xarray as xr
 
-from lvfit.agents.interventions import hold
+from lvfit.agents.interventions import Intervention, hold
 from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import simulate
 from lvfit.series.schema import SPECIES
@@ -62,6 +62,18 @@ def _regression(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.nd
     return found[..., :2], found[..., 2] - found[..., :2] @ starts.mean(axis=0)
 
 
+def ring(centre: np.ndarray, radii: np.ndarray, runs: int) -> np.ndarray:
+    """Log counts about a centre, a row for each run."""
+    angles = 2 * np.pi * (np.arange(runs) + 0.5) / RING
+    return centre + radii * np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def held_at(log_counts: np.ndarray, steps: int) -> list[list[Intervention]]:
+    """Start each run at its row of counts, and hold it there for some steps."""
+    counts = np.rint(np.exp(log_counts)).clip(1)
+    return [hold(species, own, stop=steps) for species, own in zip(SPECIES, counts.T, strict=True)]
+
+
 @dataclass
 class Pusher:
     """Runs experiments with run numbers that never repeat. `work` counts their animal-steps."""
@@ -72,27 +84,18 @@ class Pusher:
     _batches: Iterator[int] = field(default_factory=count)
 
     def _held(self, model: AgentModel, log_counts: np.ndarray, held: int, free: int) -> xr.Dataset:
-        counts = np.rint(np.exp(log_counts)).clip(1)
-        plan = [
-            hold(species, own, stop=held) for species, own in zip(SPECIES, counts.T, strict=True)
-        ]
         first = next(self._batches) * 100_000
         runs = simulate(
             model,
             held + free,
-            len(counts),
+            len(log_counts),
             self.seed,
             first_run=first,
-            interventions=plan,
+            interventions=held_at(log_counts, held),
             device=self.device,
         )
         self.work += float((runs["prey"] + runs["predator"]).sum())
         return runs
-
-    @staticmethod
-    def _ring(centre: np.ndarray, radii: np.ndarray, runs: int) -> np.ndarray:
-        angles = 2 * np.pi * (np.arange(runs) + 0.5) / RING
-        return centre + radii * np.column_stack([np.cos(angles), np.sin(angles)])
 
     def locate(self, model: AgentModel, guess: np.ndarray, lifetime: float) -> Site | None:
         """Newton's method on the growth of populations that are held still. None if none coexist.
@@ -101,7 +104,7 @@ class Pusher:
         """
         centre, settling = guess, max(30, round(lifetime / 2))
         for _ in range(14):
-            starts = self._ring(centre, np.array([0.25, 0.25]), RING)
+            starts = ring(centre, np.array([0.25, 0.25]), RING)
             late = self._held(model, starts, settling + max(40, round(lifetime)), 0).isel(
                 time=slice(settling + 1, None)
             )
@@ -131,7 +134,7 @@ class Pusher:
     def _release(
         self, model: AgentModel, site: Site, runs: int, steps: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        starts = self._ring(site.centre, site.radius * site.shape.clip(0.5, 2), runs)
+        starts = ring(site.centre, site.radius * site.shape.clip(0.5, 2), runs)
         free = self._held(model, starts, site.settling, steps).isel(time=slice(site.settling, None))
         paths = np.log(np.stack([free[own].values for own in SPECIES], axis=-1).clip(0.5))
         return paths[:, 0], paths

@@ -24,12 +24,13 @@ from lvfit.series.summary import summarise
 from lvfit.workflows import onset as pushing
 from lvfit.workflows.budget import fit_energy_budget
 from lvfit.workflows.feeding import feeding_trials
+from lvfit.workflows.push import RING, held_at, ring
 from lvfit.workflows.study_result import HOLLING, Study, best_response
 from lvfit.workflows.theory import mean_field
 
 OTHER_RESPONSES = ("hassell-varley", "beddington")
 NEAR_ENOUGH = 0.08
-REFIT_RUNS = 8
+REFIT_RADIUS = 0.2  # Of the ring of starts, in log counts.
 ONSET_PRECISION = 0.03
 SWING_SETTINGS = np.array([0.55, 0.7, 0.85, 1.0, 1.15, 1.3])  # As multiples of the threshold.
 
@@ -102,37 +103,52 @@ def _refitted(
 ) -> tuple[Fit, Threshold] | None:
     """Fit runs made at the estimated threshold, so that the answer is no extrapolation.
 
-    They are made in a world `side` times as wide: in a small one, noise drives the swings far
-    from the equilibrium whose stability is in question. The interval spans those of Holling's
-    form and of the best one, since the form is a choice.
+    The question is the stability of the equilibrium, so they start near it, in a world `side`
+    times as wide: in a small one, noise drives the swings far away. Dependence on predators may
+    show only here, so the forms compete again. The interval spans theirs, since form is a choice.
     """
-    found, name = None, model.capacity_parameter
+    found, name, best = None, model.capacity_parameter, first
     aim, steps = _in_model_units(first.hopf(), model).estimate, model.study_steps
     steps = max(steps // 3, 6 * steps // side**2) if side > 1 else 4 * steps
+    forms = sorted({HOLLING, f"{HOLLING}:hassell-varley", first.name})
     for turn in (1, 2):
         if aim is None or found and abs(aim / getattr(model, name) - 1) < NEAR_ENOUGH:
             break
+        centre = best.model.replace(K=best.hopf().numbers[0]).equilibrium()
+        if centre is None:
+            break
+        starts = ring(np.log(centre * (1 if found else side**2)), np.full(2, REFIT_RADIUS), RING)
         model = model.changing_only(name, aim)
         world = (model.enlarged(side) if side > 1 else None) or model
-        series = _free_runs(world, steps, REFIT_RUNS, seed, device, first_run=turn * 10**8)
-        fits = {
-            own: fit(own, series, seed=seed, check=False) for own in sorted({HOLLING, first.name})
-        }
-        best, answers = best_response(fits), [own.hopf() for own in fits.values()]
-        if any(own.status != "found" for own in answers):
+        series = simulate(
+            world,
+            steps,
+            RING,
+            seed,
+            first_run=turn * 10**8,
+            interventions=held_at(starts, 0),
+            device=device,
+        )
+        fits = {own: fit(own, series, seed=seed, check=False) for own in forms}
+        best = best_response(fits)
+        if best.hopf().status != "found":
             break
-        ends = np.array([own.numbers for own in answers])
+        ends = np.array([own.hopf().numbers for own in fits.values() if own.hopf().estimate])
         spanning = replace(best.hopf(), lower=ends.min(), upper=ends.max())
         found = best, _in_model_units(spanning, model, side)
         aim = found[1].estimate
     return found
 
 
-def _at_odds(hopf: Threshold, onset: pushing.Onset) -> bool:
+def _held_against(hopf: Threshold, onset: pushing.Onset) -> Threshold:
+    """Unsupported if the agents clearly contradict it. Otherwise it allows for their onset."""
     if hopf.status != "found" or onset.status == "undecided":
-        return False
-    (_, low, high), (_, onset_low, onset_high) = hopf.numbers, onset.numbers
-    return onset.status == "none" or max(low / onset_high, onset_low / high) > TOLERATED_GAP
+        return hopf
+    (_, low, high), (tips, onset_low, onset_high) = hopf.numbers, onset.numbers
+    if onset.status == "none" or max(low / onset_high, onset_low / high) > TOLERATED_GAP:
+        reason = f"the equations give {hopf.brief}, but the agents' own onset is {onset.brief}"
+        return Threshold(status="unsupported", reason=reason)
+    return replace(hopf, lower=min(low, tips), upper=max(high, tips))
 
 
 def study(
@@ -216,11 +232,8 @@ def study(
         measured = pushing.onset(below, capacity, (hopf.estimate / 3, hopf.estimate * 3), **pushed)
     if measured:
         thresholds["agents, by push test"] = measured
-        if measured.parameter == capacity and _at_odds(hopf, measured):
-            reason = (
-                f"the equations give {hopf.brief}, but the agents' own onset is {measured.brief}"
-            )
-            hopf = Threshold(status="unsupported", reason=reason)
+        if measured.parameter == capacity:
+            hopf = _held_against(hopf, measured)
 
     return Study(
         model,

@@ -29,6 +29,7 @@ def test_a_study_finds_a_known_threshold_and_writes_its_report(cli, tmp_path):
         assert (own["status"], own["parameter"]) == ("found", "K") and own[
             "estimate"
         ] == pytest.approx(534.7, rel=0.08)
+    assert study["hopf"]["lower"] <= study["onset"]["estimate"] <= study["hopf"]["upper"]
     spans = [
         high - low
         for low, high in zip(study["swings"]["low"], study["swings"]["high"], strict=True)
