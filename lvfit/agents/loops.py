@@ -15,8 +15,11 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Jaxpr, subjaxprs
 
+from lvfit.core.kernels import as_one_call
+
 BLOCK = 64  # Slots in one vectorised turn. LLVM unrolls shorter ones instead of vectorising.
 WORD = 32
+LARGE_LOOP = 2**18  # Bytes.
 
 # From this version a loop's state stays in registers, so LLVM vectorises a loop over single slots,
 # and a rule's results share their work. Before it, only an operation on a block is vectorised.
@@ -47,8 +50,23 @@ def get_block(arrays: Any, start: Any, size: int) -> Any:
     return jax.tree.map(pick, arrays)
 
 
+def _repeat(goes_on: Callable[[Any], Array], body: Callable[[Any], Any], state: Any) -> Any:
+    """`lax.while_loop`, kept on one thread.
+
+    From 0.12.2, XLA shares out each turn of a loop with many results and large arrays, which is a
+    hundred times slower. A body that is one call avoids that, but small ones then lose their
+    vectorisation.
+    """
+    if VECTORISES_LOOPS:
+        body = traced_once = jax.jit(body, inline=True)
+        arrays = [*jax.tree.leaves(state), *traced_once.trace(state).jaxpr.consts]
+        if sum(array.size * array.dtype.itemsize for array in arrays) > LARGE_LOOP:
+            body = as_one_call(body)
+    return lax.while_loop(goes_on, body, state)
+
+
 def over_blocks(length: Any, body: Callable[..., Any], carry: Any, size: int) -> Any:
-    return lax.while_loop(
+    return _repeat(
         lambda state: state[0] < length,
         lambda state: (state[0] + size, body(*state)),
         (jnp.int32(0), carry),
@@ -64,7 +82,7 @@ def over_slots(length: Any, most: int, turn: Callable[..., Any], carry: Any) -> 
     if not VECTORISES_LOOPS:
         return lax.fori_loop(0, length, turn, carry)
     stop = _unsigned(length)
-    return lax.while_loop(
+    return _repeat(
         lambda state: (state[0] < stop) & (state[0] < np.uint32(most)),
         lambda state: (lax.neg(~state[0]), turn(state[0].astype(jnp.int32), state[1])),
         (stop & ~stop, carry),

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from lvfit.agents.draws import Draws
 from lvfit.agents.engine import Animal, Engine, pick
@@ -176,10 +177,11 @@ class Arena:
             def visit(sums: Any, slot: Array, offset: Vector, in_range: Array) -> Any:
                 counts = in_range & (slot != own_slot) if others is seekers else in_range
                 value = term(offset, Animal(**pick(others.traits, slot)))
-                return either(counts, jax.tree.map(jnp.add, sums, value), sums)
+                return jnp.where(counts, sums + ravel_pytree(value)[0], sums)
 
-            example = term(own[0], Animal(**pick(others.traits, own_slot)))
-            return index.fold(*own, visit, jax.tree.map(jnp.zeros_like, example))
+            # One array of sums: XLA would share many out among threads, at every neighbour.
+            example, unravel = ravel_pytree(term(own[0], Animal(**pick(others.traits, own_slot))))
+            return unravel(index.fold(*own, visit, jnp.zeros_like(example)))
 
         return engine.form.search(
             gather, seekers.capacity, seekers.length, (seekers.position, seekers.alive)
