@@ -13,7 +13,7 @@ from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
 from lvfit.agents.stepping import Record
 from lvfit.core.errors import InputError, valid_seed, whole
-from lvfit.core.machine import cores, in_threads, require_memory
+from lvfit.core.machine import cores, in_threads, require_memory, returnable_zeros
 from lvfit.core.progress import progress
 from lvfit.series import schema
 
@@ -44,7 +44,7 @@ class _Columns:
         with self._lock:
             if name not in group:
                 dtype = np.int64 if like.dtype.kind == "i" else np.float64
-                group[name] = np.zeros((len(self.extinction), len(self.recorded)), dtype)
+                group[name] = returnable_zeros((len(self.extinction), len(self.recorded)), dtype)
         return group[name]
 
     def add(self, rows: slice, done: int, record: Record) -> None:

@@ -1,10 +1,13 @@
 """What this machine offers: cores and memory."""
 
+import math
+import mmap
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import psutil
 
 from lvfit.core.errors import InputError
@@ -30,6 +33,14 @@ def require_memory(size: float, what: str, remedy: str) -> None:
             f"{what} would need {size / 1e9:,.1f} GB of memory and the limit here is "
             f"{memory_budget() / 1e9:,.1f} GB; {remedy}"
         )
+
+
+def returnable_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros whose memory goes back to the system. The allocator keeps what each thread frees."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 2**17:
+        return np.zeros(shape, dtype)
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
 
 
 def in_threads(
