@@ -24,6 +24,13 @@ class Sighting(NamedTuple):
     offset: Vector
 
 
+class Seeker(NamedTuple):
+    """Where an animal searches from, and the first cell that it reads: -1 if it does not look."""
+
+    position: Vector
+    cell: Array
+
+
 class CellList:
     """Finds the animals within `radius` of a point at a cost that does not grow with the area.
 
@@ -45,7 +52,8 @@ class CellList:
             position, alive = own
             if not spread:
                 return jnp.where(alive, self._cell(position), most**2)
-            return jnp.where(alive, self._corner(position, jnp.arange(4, dtype=jnp.int32)), most**2)
+            corners = self._corner(self._cell(position, 0.5), jnp.arange(4, dtype=jnp.int32))
+            return jnp.where(alive, corners, most**2)
 
         own = (animals.position, animals.alive)
         cells = engine.form.apply(cells_of, animals.capacity, animals.length, own).reshape(-1)
@@ -60,11 +68,20 @@ class CellList:
         )
         return row * self._across + column
 
-    def _corner(self, point: Vector, corner: Array) -> Array:
-        return self._cell(point, shift=0.5) + (corner & 1) + (corner >> 1) * self._across
+    def _corner(self, first: Array, corner: Array) -> Array:
+        return first + (corner & 1) + (corner >> 1) * self._across
 
-    def fold(self, point: Vector, looks: Array, visit: Callable[..., Any], start: Any) -> Any:
-        """`carry = visit(carry, slot, offset, in_range)` over the candidates near `point`."""
+    def seekers(self, engine: Engine, animals: Population, looks: Array) -> Seeker:
+        """Cells are found in a pass of their own, which vectorises as a search cannot."""
+
+        def first_cell(animal: Animal, _: Draws, looking: Array) -> Array:
+            return jnp.where(looking, self._cell(animal.position, 0 if self._spread else 0.5), -1)
+
+        return Seeker(animals.position, engine.each(animals, first_cell, looks))
+
+    def fold(self, seeker: Seeker, visit: Callable[..., Any], start: Any) -> Any:
+        """`carry = visit(carry, slot, offset, in_range)` over the candidates near a seeker."""
+        point, looks = seeker.position, seeker.cell >= 0
 
         def next_entry(state: tuple[Array, Any]) -> tuple[Array, Any]:
             entry, carry = state
@@ -78,19 +95,19 @@ class CellList:
             return lax.while_loop(lambda state: state[0] >= 0, next_entry, (first, carry))[1]
 
         if self._spread:
-            return read(self._cell(point), start)
+            return read(seeker.cell, start)
         return lax.fori_loop(
-            0, 4 * looks, lambda n, so_far: read(self._corner(point, n), so_far), start
+            0, 4 * looks, lambda n, so_far: read(self._corner(seeker.cell, n), so_far), start
         )
 
-    def nearest(self, point: Vector, looks: Array, is_free: Callable[[Array], Any]) -> Array:
+    def nearest(self, seeker: Seeker, is_free: Callable[[Array], Any]) -> Array:
         """The slot of the nearest free animal in range, or -1."""
 
         def visit(best: Any, slot: Array, offset: Vector, in_range: Array) -> Any:
             distance = offset.squared_length
             return either(in_range & (distance <= best[0]) & is_free(slot), (distance, slot), best)
 
-        return self.fold(point, looks, visit, (jnp.float32(jnp.inf), jnp.int32(-1)))[1]
+        return self.fold(seeker, visit, (jnp.float32(jnp.inf), jnp.int32(-1)))[1]
 
 
 @dataclass(frozen=True)
@@ -125,10 +142,10 @@ class Arena:
         """For each seeker, the nearest living target within `radius`."""
         index = CellList(engine, self.size, targets, radius, spread=True)
         slots = engine.form.search(
-            lambda _, own: index.nearest(own[0], own[1], lambda _: True),
+            lambda _, own: index.nearest(own, lambda _: True),
             seekers.capacity,
             seekers.length,
-            (seekers.position, seekers.alive),
+            index.seekers(engine, seekers, seekers.alive),
         )
         return _sightings(engine, seekers, targets, slots)
 
@@ -149,12 +166,16 @@ class Arena:
         hunting = hunters.alive & hunts
 
         def chase(is_free: Callable[[Array], Any], own: Any) -> tuple[Array, Array]:
-            position, looks, kills = own
-            target = index.nearest(position, looks, is_free)
+            seeker, kills = own
+            target = index.nearest(seeker, is_free)
             return jnp.where(kills, target, -1), target
 
         caught, slots = engine.form.claim(
-            chase, prey.capacity, hunting, hunters.length, (hunters.position, hunting, succeeds)
+            chase,
+            prey.capacity,
+            hunting,
+            hunters.length,
+            (index.seekers(engine, hunters, hunting), succeeds),
         )
         targets = _sightings(engine, hunters, prey, slots)
         return engine.kill(prey, caught), targets, hunting & targets.found & succeeds
@@ -173,18 +194,20 @@ class Arena:
         """
         index = CellList(engine, self.size, others, radius, spread=True)
 
-        def gather(own_slot: Array, own: tuple[Vector, Array]) -> Any:
+        def gather(own_slot: Array, own: Seeker) -> Any:
             def visit(sums: Any, slot: Array, offset: Vector, in_range: Array) -> Any:
                 counts = in_range & (slot != own_slot) if others is seekers else in_range
                 value = term(offset, Animal(**pick(others.traits, slot)))
                 return jnp.where(counts, sums + ravel_pytree(value)[0], sums)
 
             # One array of sums: XLA would share many out among threads, at every neighbour.
-            example, unravel = ravel_pytree(term(own[0], Animal(**pick(others.traits, own_slot))))
-            return unravel(index.fold(*own, visit, jnp.zeros_like(example)))
+            example, unravel = ravel_pytree(
+                term(own.position, Animal(**pick(others.traits, own_slot)))
+            )
+            return unravel(index.fold(own, visit, jnp.zeros_like(example)))
 
         return engine.form.search(
-            gather, seekers.capacity, seekers.length, (seekers.position, seekers.alive)
+            gather, seekers.capacity, seekers.length, index.seekers(engine, seekers, seekers.alive)
         )
 
 
