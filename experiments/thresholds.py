@@ -1,6 +1,6 @@
 """Push tests and whole studies, against the truth or against each other.
 
-Run: python experiments/thresholds.py [mixed] [steppe] [grid]. All three take about 20 minutes.
+Run: python experiments/thresholds.py [mixed] [steppe] [grid]. All three take about 15 minutes.
 """
 
 import sys
