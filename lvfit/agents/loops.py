@@ -24,10 +24,24 @@ LARGE_LOOP = 2**18  # Bytes.
 # From this version a loop's state stays in registers, so LLVM vectorises a loop over single slots,
 # and a rule's results share their work. Before it, only an operation on a block is vectorised.
 VECTORISES_LOOPS = jaxlib.version.__version_info__ >= (0, 12, 2)
-# Operations that stop it: loops, and functions that are inlined only after the vectoriser has run.
-NEEDS_BLOCKS = {"while", "scan", "exp", "exp2", "expm1", "log", "log1p", "pow", "logistic", "erf"}
-NEEDS_BLOCKS |= {"erf_inv", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "tanh", "cbrt"}
 STRIDE = 16 if VECTORISES_LOOPS else BLOCK  # `fill` works on a multiple of this many slots.
+
+# Operations on real numbers whose rounding no compiler changes, as it does by fusing a * b + c.
+REPRODUCIBLE = {"convert_element_type", "mul", "min", "max", "abs", "neg", "select_n", "jit"}
+REPRODUCIBLE |= {"gather", "dynamic_slice", "dynamic_update_slice", "squeeze", "broadcast_in_dim"}
+
+
+def _is_real(value: Any) -> bool:
+    return jnp.issubdtype(value.dtype, jnp.inexact)
+
+
+def _is_reproducible(code: Jaxpr) -> bool:
+    on_reals = {
+        equation.primitive.name
+        for equation in code.eqns
+        if any(_is_real(result.aval) for result in equation.outvars)
+    }
+    return on_reals <= REPRODUCIBLE and all(map(_is_reproducible, subjaxprs(code)))
 
 
 def _unsigned(index: Any) -> Array:
@@ -54,13 +68,14 @@ def _repeat(goes_on: Callable[[Any], Array], body: Callable[[Any], Any], state: 
     """`lax.while_loop`, kept on one thread.
 
     From 0.12.2, XLA shares out each turn of a loop with many results and large arrays, which is a
-    hundred times slower. A body that is one call avoids that, but small ones then lose their
-    vectorisation.
+    hundred times slower. A body that is one call avoids that, but in a small loop it is not
+    vectorised. Rounding must not depend on the buffers, so real arithmetic is always one call.
     """
     if VECTORISES_LOOPS:
         body = traced_once = jax.jit(body, inline=True)
-        arrays = [*jax.tree.leaves(state), *traced_once.trace(state).jaxpr.consts]
-        if sum(array.size * array.dtype.itemsize for array in arrays) > LARGE_LOOP:
+        code = traced_once.trace(state).jaxpr
+        size = sum(own.size * own.dtype.itemsize for own in jax.tree.leaves((state, code.consts)))
+        if size > LARGE_LOOP or not _is_reproducible(code.jaxpr):
             body = as_one_call(body)
     return lax.while_loop(goes_on, body, state)
 
@@ -96,8 +111,7 @@ def rounded_up(slots: Any, size: int) -> Any:
 
 def suits_slots(rule: Jaxpr) -> bool:
     """Whether `fill` runs this traced rule slot by slot, and not block by block."""
-    own = {equation.primitive.name for equation in rule.eqns}
-    return VECTORISES_LOOPS and not own & NEEDS_BLOCKS and all(map(suits_slots, subjaxprs(rule)))
+    return VECTORISES_LOOPS and _is_reproducible(rule)
 
 
 def fill(rule: Callable[..., Any], capacity: int, length: Array, arrays: Any, results: Any) -> Any:

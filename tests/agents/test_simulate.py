@@ -29,6 +29,11 @@ def test_a_full_buffer_grows_and_changes_nothing():
     assert tight.equals(lvfit.simulate(WolfSheep(), 300, 3))
 
 
+def test_rounding_does_not_depend_on_the_buffers():
+    usual, roomy = (lvfit.simulate(lvfit.Steppe(), 1500, 4, buffer=n) for n in (None, 300_000))
+    assert usual.equals(roomy)
+
+
 def test_new_values_lengths_and_seeds_do_not_recompile():
     lvfit.simulate(WolfSheep(), 5)
     before = lvfit.compilations()
