@@ -105,12 +105,14 @@ def _refitted(
 
     The question is the stability of the equilibrium, so they start near it, in a world `side`
     times as wide: in a small one, noise drives the swings far away. Dependence on predators may
-    show only here, so the forms compete again. The interval spans theirs, since form is a choice.
+    show only here, so the forms compete again. The interval spans theirs, since form is a choice,
+    and the estimates of an earlier refit, since a threshold that still moves is less certain.
     """
     found, name, best = None, model.capacity_parameter, first
     aim, steps = _in_model_units(first.hopf(), model).estimate, model.study_steps
     steps = max(steps // 3, 6 * steps // side**2) if side > 1 else 4 * steps
     forms = sorted({HOLLING, f"{HOLLING}:hassell-varley", first.name})
+    estimates: list[float] = []
     for turn in (1, 2):
         if aim is None or found and abs(aim / getattr(model, name) - 1) < NEAR_ENOUGH:
             break
@@ -134,7 +136,9 @@ def _refitted(
         if best.hopf().status != "found":
             break
         ends = np.array([own.hopf().numbers for own in fits.values() if own.hopf().estimate])
-        spanning = replace(best.hopf(), lower=ends.min(), upper=ends.max())
+        estimates += ends[:, 0].tolist()
+        reach = np.append(ends, estimates)
+        spanning = replace(best.hopf(), lower=reach.min(), upper=reach.max())
         found = best, _in_model_units(spanning, model, side)
         aim = found[1].estimate
     return found
