@@ -17,7 +17,7 @@ import xarray as xr
 from lvfit.core.parameters import parameter
 from lvfit.equations.model import Equations, Event, Sketch, event, flow
 
-# Steps for which relatives stay near. It gives the kills of `wolf-sheep` their best likelihood.
+# Steps for which relatives stay near. The kills of `wolf-sheep` fit best at 25 to 30.
 DISPERSAL = 25
 
 
