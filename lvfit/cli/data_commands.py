@@ -15,7 +15,7 @@ from lvfit.core.text import number
 File = Annotated[
     Path,
     Argument(
-        help="A CSV, TSV, xlsx or NetCDF file, a NetLogo or Mesa export, or a folder from lvfit."
+        help="A table, workbook or NetCDF file, a NetLogo or Mesa export, or a folder from lvfit."
     ),
 ]
 Out = Annotated[Path | None, Option(help="Save the fit with its data to this .nc file.")]
@@ -102,6 +102,7 @@ def fit(
     sheet: o.Sheet = None,
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
+    time_format: o.TimeFormat = None,
     trials: Annotated[
         Path | None, Option(help="Also fit the feeding trials in this file, in the series' units.")
     ] = None,
@@ -131,6 +132,7 @@ def fit(
     equations = loading.equations(model, response)
     layout: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "date_order": date_order}
     layout |= {"time": time, "prey": prey, "predator": predator, "run": run, "count": count}
+    layout["time_format"] = time_format
     series, others = _series(file, where, **layout), held_out and _series(held_out, None, **layout)
     design = {
         "offered": offered,
@@ -300,6 +302,7 @@ def compare(
     sheet: o.Sheet = None,
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
+    time_format: o.TimeFormat = None,
     seed: o.Seed = 0,
     plot: o.Plot = None,
     as_json: o.Json = False,
@@ -309,6 +312,7 @@ def compare(
     Example: lvfit compare counts.csv --forms logistic,holling2,ivlev --plot forms.png
     """
     plot, layout = figure_path(plot), {"sheet": sheet, "decimal": decimal, "date_order": date_order}
+    layout["time_format"] = time_format
     series = _series(
         file, where, time=time, prey=prey, predator=predator, run=run, count=count, **layout
     )

@@ -33,7 +33,9 @@ Response = Annotated[
 ]
 Between = Annotated[str | None, Option(metavar="LOW,HIGH", help="The range to search.")]
 
-Time = Annotated[str | None, Option(help="The time column, by name or number.")]
+Time = Annotated[
+    str | None, Option(help="The time column, by name or number; or none, for a step a row.")
+]
 Prey = Annotated[
     str | None, Option(help="The prey's column, or its label in a long table, or none.")
 ]
@@ -48,6 +50,9 @@ Where = Annotated[
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
 Decimal = Annotated[str | None, Option(help="The decimal mark, . or , if the file leaves it open.")]
 DateOrder = Annotated[str | None, Option(help="dmy or mdy, if the dates leave it open.")]
+TimeFormat = Annotated[
+    str | None, Option(help="How the times are written, such as %Y%m or %b-%y; or number.")
+]
 Method = Annotated[
     str | None, Option(help="events, filter or trajectory. By default, what suits the data.")
 ]

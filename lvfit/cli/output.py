@@ -1,17 +1,34 @@
 """Results go to standard output, and everything else to standard error."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
 import typer
 
+# The library's messages name keywords, as in `pool=True` or `where={'K': 300}`.
+KEYWORD = re.compile(r"`([a-z_]+)=([^`]*)`")
+
+
+def with_flags(message: str) -> str:
+    """The message with the command line's option in place of each keyword."""
+
+    def flag(match: re.Match[str]) -> str:
+        name, value = match[1].replace("_", "-"), match[2]
+        if (name, value) == ("replaced", "False"):
+            return "--depleted"
+        value = "" if value == "True" else re.sub(r"[{}'\"\\]", "", value).replace(": ", "=")
+        return f"--{name} {value}".strip()
+
+    return KEYWORD.sub(flag, message)
+
 
 def show(result: Any, as_json: bool, text: str | None = None) -> None:
     from lvfit.core.files import to_json
 
-    print(to_json(result) if as_json else text or result)
+    print(with_flags(to_json(result) if as_json else str(text or result)))
 
 
 def wrote(*paths: Any) -> None:
@@ -25,7 +42,7 @@ def exit_if_failed(result: Any) -> None:
 
 
 def report_failure(message: str, status: int, arguments: list[str]) -> int:
-    line = " ".join(message.split())
+    line = with_flags(" ".join(message.split()))
     print(f"lvfit: {line}", file=sys.stderr)
     if "--json" in arguments and status == 1:
         print(json.dumps({"status": "failed", "error": line}))

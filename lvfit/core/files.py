@@ -16,6 +16,12 @@ from lvfit.core.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def existing_file(path: Path) -> Path:
+    if not path.is_file():
+        raise InputError(f"{path} is a folder" if path.is_dir() else f"there is no file {path}")
+    return path
+
+
 def output_folder(path: PathLike) -> Path:
     """Check, before any long work, that this folder exists or can be made."""
     folder = Path(path).expanduser()

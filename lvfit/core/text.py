@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -16,6 +17,11 @@ def number(value: float | None, digits: int = 4) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(items: Any, most: int = 12) -> str:
+    shown = [repr(item) if isinstance(item, str) else f"{item:.12g}" for item in items[:most]]
+    return ", ".join(shown) + (", ..." if len(items) > most else "")
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

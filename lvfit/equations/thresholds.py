@@ -148,7 +148,7 @@ def hopf(model: Equations, parameter: str | None = None) -> Threshold:
         )[0]
         value, reason = 1 / inverse if inverse > 1e-300 else None, model.why_no_threshold()
     elif parameter is None and name not in model.declared:
-        reason = "say in which parameter to look for it, with --vary or the class's hopf_parameter"
+        reason = "say in which parameter to look for it, with `vary=` or the class's hopf_parameter"
         return Threshold(parameter=name, status="unidentified", reason=reason)
     else:
         branch, point = Branch.of(model, name), nearest_hopf(model, name)

@@ -111,7 +111,7 @@ def _refuse_mixed_settings(series: xr.Dataset) -> None:
     for name, values in differing.items():
         raise InputError(
             f"the runs were made with different {name} ({', '.join(map(str, values[:8]))}); choose "
-            f"one with --where {name}={values[0]}, or fit them as one with --pool"
+            f"one with `where={{{name!r}: {values[0]!r}}}`, or fit them as one with `pool=True`"
         )
 
 
@@ -164,15 +164,20 @@ def prepare(
     columns = {name: by_run(name) for name in wanted if name in series}
     labels = np.resize(series["run"].values, len(counts)).tolist()
     left_out: Counter[str] = Counter()
-    runs = []
+    has_counts = np.isfinite(counts).any(axis=2)
+    runs, empty_rows, is_nobodys = [], 0, ~has_counts.any(axis=0)
     for index, label in enumerate(labels):
         run = Run(label, time, counts[index], {name: v[index] for name, v in columns.items()})
-        filled = np.isfinite(run.counts).any(axis=1)
+        filled = has_counts[index].copy()
         for values in run.tallies.values():
             filled |= np.isfinite(values) & np.maximum.accumulate(filled)
         run = _usable(run[filled], states, left_out)
         if len(run) > 1:
             runs.append(run)
+            empty = ~filled & (run.time[0] < time) & (time < run.time[-1])
+            # Where runs keep their own times, a row is empty because it is another run's.
+            shares_times = empty.sum() < len(run) / 2
+            empty_rows += int((empty if shares_times else empty & is_nobodys).sum())
         else:
             left_out["in runs with fewer than two usable times"] += len(run)
     reasons = [f"{counted(rows, 'row')} {reason}" for reason, rows in left_out.items() if rows]
@@ -180,7 +185,9 @@ def prepare(
         detail = f" (left out: {'; '.join(reasons)})" if reasons else ""
         raise InputError(f"too few rows: no run has two times with both species present{detail}")
     data = Data(runs, states, notes + [f"Left out {reason}." for reason in reasons])
-    gaps = int(np.isnan(data.counts[:, list(data.observed)]).sum())
+    gaps = int(np.isnan(data.counts[:, list(data.observed)]).sum()) + empty_rows * sum(
+        data.observed
+    )
     unseen = [name for name, seen in zip(states, data.observed, strict=True) if not seen]
     notes = [f"Skipped {counted(gaps, 'missing value')}."] * bool(gaps)
     notes += [f"Not observed, and so inferred: {', '.join(unseen)}."] * bool(unseen)

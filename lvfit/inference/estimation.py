@@ -107,7 +107,7 @@ def estimate(
     if objective.observations < needed:
         raise InputError(
             f"too few rows: {objective.observations} usable values cannot determine "
-            f"{len(objective.free)} unknowns; at least {needed} are needed, or fix some with --fix"
+            f"{len(objective.free)} unknowns; at least {needed} are needed, or fix some with `fix=`"
         )
     first = next(guesses)
     guesses = chain([first], guesses)

@@ -49,7 +49,7 @@ def _with_method(
         raise InputError("a joint fit with kill tallies needs the filter, and a column named kills")
     if "kills" in data.runs[0].tallies and method == "filter" and not asked.kills:
         why = f", since {obstacle}" if obstacle and not asked.method else ""
-        notes.append(f"Fitted the counts without the tallies{why}; --kills adds the kills.")
+        notes.append(f"Fitted the counts without the tallies{why}; `kills=True` adds the kills.")
 
     noise = asked.noise or likelihoods.default_noise(data, method)
     if noise == "normal" and method == "filter":
@@ -105,7 +105,7 @@ def _search_notes(tally: Tally) -> list[str]:
     notes = [f"{tally.failed} of {counted(tally.tried, 'start')} failed."] if tally.failed else []
     if tally.agreed == 1 < tally.tried:
         notes.append(
-            f"Only one of {tally.tried} starts reached this optimum; another --seed may find a "
+            f"Only one of {tally.tried} starts reached this optimum; another `seed=` may find a "
             "better."
         )
     return notes
@@ -225,7 +225,7 @@ def fit(
             definition=equations,
         )
         if not optimum.converged:
-            advice = "No start converged; fix some parameters, or try another --seed."
+            advice = "No start converged; fix some parameters, or try another `seed=`."
             return replace(bare, notes=[*bare.notes, advice])
         vars(bare)["data"] = data
         # Where one solution misses long runs, profiles take very long and mean no more than Wald's.

@@ -16,7 +16,7 @@ from lvfit.core.errors import InputError
 from lvfit.core.files import atomically
 from lvfit.core.machine import require_memory
 from lvfit.core.progress import progress
-from lvfit.series.numerals import to_number
+from lvfit.series.tables.numerals import to_number
 from lvfit.series.write import netcdf_bytes
 
 MANIFEST = "sweep.json"

@@ -1,6 +1,7 @@
 """The layout of a series: a plain Dataset with `prey` and `predator` over (run, time)."""
 
 import json
+import re
 from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
@@ -13,12 +14,14 @@ import xarray as xr
 from lvfit.core.errors import InputError
 from lvfit.core.files import plain
 from lvfit.core.version import __version__
-from lvfit.series.times import from_dates
+from lvfit.series.dates import from_dates
+from lvfit.series.tables.numerals import is_gap
 
 FORMAT_VERSION = 1
 SPECIES = ("prey", "predator")
 TALLIES = ("kills", "prey_births", "prey_deaths", "predator_births", "predator_deaths")
-AS_TEXT = "'"  # In a CSV, it keeps a spreadsheet from taking a label for a formula.
+AS_TEXT = "'"  # The mark that spreadsheets use.
+PLAIN_LABEL = re.compile(r"[^\W\d](.*\S)?")
 DIMS = ("run", "time")
 
 
@@ -59,6 +62,16 @@ def from_runs(
     variables["capped"] = ("run", tallies["refused_births"].any(axis=1))
     coords = {"run": numbers, "time": steps / per_unit, "step": ("time", steps)}
     return xr.Dataset(variables, coords, attributes(provenance))
+
+
+def escaped(label: Any) -> str:
+    """A label for a CSV, marked if it could be taken for a formula, a number or a gap."""
+    text = str(label)
+    return text if PLAIN_LABEL.fullmatch(text) and not is_gap(text) else AS_TEXT + text
+
+
+def unescaped(cell: str) -> str:
+    return cell.removeprefix(AS_TEXT) if cell.startswith(AS_TEXT) else cell.strip()
 
 
 def check_version(found: Any, source: str) -> None:

@@ -10,11 +10,21 @@ import pandas as pd
 
 from lvfit.core.errors import InputError
 from lvfit.core.parameters import Parameter
-from lvfit.series.layout import open_table
-from lvfit.series.numerals import to_number
-from lvfit.series.table import Column, Table, listing
+from lvfit.core.text import listing
+from lvfit.series.tables import names
+from lvfit.series.tables.layout import open_table
+from lvfit.series.tables.numerals import to_number
+from lvfit.series.tables.rows import without_remarks
+from lvfit.series.tables.table import Column, Table
 
 COLUMNS = ("offered", "eaten", "predators", "duration")
+# Names that are wholly of these words, or mark an identifier, are not a number of predators.
+BYSTANDERS = frozenset(
+    "trial replicate rep run block batch tank arena dish cage plot site row obs observation no nr "
+    "day date year month week hour h min time duration temp temperature c ph light salinity volume "
+    "ml l area prey alive remaining left surviving survivor survived final not uneaten dead eaten "
+    "initial start offered density x".split()
+)
 
 
 @dataclass(frozen=True)
@@ -41,22 +51,60 @@ class Trials:
         return frame if self.groups is None else frame.assign(group=self.groups)
 
 
-def _column_or_number(table: Table, role: str, given: Any) -> int | float | None:
-    """A column's position as an int, or one value for all trials as a float."""
+def _constant(table: Table, role: str, given: Any) -> float | None:
+    """The one value for all trials, if that is what the user gave."""
     number = float(given) if isinstance(given, numbers.Real) else None
     if isinstance(given, str) and given not in table.names:
         number = to_number(given, ".")
-    if number is not None:
-        return Parameter(above=0).checked(role, number)
-    numeric = [column for column in range(len(table.names)) if table.is_numeric(column)]
-    return table.for_role(role, given, numeric)
+    return None if number is None else Parameter(above=0).checked(role, number)
+
+
+def _could_count_predators(table: Table, column: int) -> bool:
+    name, values = table.full_name(column), table.numbers_or_gaps(column)
+    values, spoken = values[np.isfinite(values)], names.letters(name)
+    if not name or (values == 1).all() or spoken & names.IDENTIFIER:
+        return False
+    is_count = (values % 1 == 0).all() and (values >= 0).all()
+    is_other = spoken - names.COUNT and spoken - names.COUNT <= BYSTANDERS and "density" not in name
+    return names.mentions(name, "predators") or bool(is_count and not is_other)
+
+
+def _predators(table: Table, unused: list[int]) -> int | float:
+    """Their column, or 1 if no column could hold their number."""
+    found, _ = table.choice("predators", unused)
+    possible = [column for column in unused if _could_count_predators(table, column)]
+    if found is None and possible:
+        raise table.question("predators", possible, ", or give one number for all trials")
+    return 1.0 if found is None else found
+
+
+def _sources(table: Table, given: Mapping[str, Any], group: Any) -> dict[str, int | float]:
+    """For each role, a column's position as an int, or one value for all trials as a float."""
+    sources: dict[str, int | float] = {}
+    for role, wanted in given.items():
+        constant = _constant(table, role, wanted) if role in ("predators", "duration") else None
+        if wanted is not None:
+            sources[role] = table.named(wanted) if constant is None else constant
+    grouping = None if group is None else table.named(group)
+    for role in (
+        role for role in ("eaten", "offered", "duration", "predators") if role not in sources
+    ):
+        used = [source for source in sources.values() if isinstance(source, int)]
+        unused = [c for c in table.frame if c not in used and table.is_numeric(c)]
+        if role == "predators":
+            named = names.is_understood(table.names[grouping or 0], role)
+            sources[role] = _predators(table, [c for c in unused if c != grouping or named])
+        else:
+            more = ", or give one number for all trials" * (role == "duration")
+            sources[role] = table.for_role(role, None, unused, more)
+    return sources
 
 
 def _check(table: Table, values: Mapping[str, np.ndarray], replaced: bool) -> None:
     offered, eaten = values["offered"], values["eaten"]
     faults = {
         "more were eaten ({eaten:g}) than offered ({offered:g}); correct the row, or give "
-        "--replaced if eaten prey were replaced": (eaten > offered) & (not replaced),
+        "`replaced=True` if eaten prey were replaced": (eaten > offered) & (not replaced),
         "{eaten:g} eaten is not a whole number; give each trial's own count, "
         "not a mean or a rate": eaten % 1 > 0,
         "{offered:g} offered is not a whole number; without replacement, give the number of prey "
@@ -90,32 +138,25 @@ def read_trials(
     default to 1. `group` names a column of treatments to compare.
     """
     if not isinstance(replaced, bool):
-        raise InputError("say whether eaten prey were replaced: give --replaced or --depleted")
+        raise InputError(
+            "say whether eaten prey were replaced: give `replaced=True` or `replaced=False`"
+        )
     table = open_table(source, (offered, eaten, predators, duration, group), sheet, decimal).where(
         where
     )
-    numeric = [column for column in range(len(table.names)) if table.is_numeric(column)]
-    sources: dict[str, int | float | None] = {"eaten": table.for_role("eaten", eaten, numeric)}
-    sources["offered"] = table.for_role(
-        "offered", offered, [c for c in numeric if c != sources["eaten"]]
-    )
-    sources["predators"] = _column_or_number(table, "predators", predators)
-    sources["duration"] = _column_or_number(table, "duration", duration)
-    sources["predators"] = 1.0 if sources["predators"] is None else sources["predators"]
+    given = dict(zip(COLUMNS, (offered, eaten, predators, duration), strict=True))
+    sources = _sources(table, given, group)
+    table = without_remarks(table, [], [int(sources["offered"]), int(sources["eaten"])])
     values, said = {}, []
     for role in COLUMNS:
-        own = sources[role]
-        if own is None:
-            either = ", or give a number" if role == "duration" else ""
-            raise InputError(
-                f"{table.source}: no column is clearly the {role}; name it with --{role}{either} "
-                f"({table.columns})"
-            )
-        values[role] = table.counts(own) if isinstance(own, int) else np.full(len(table.frame), own)
-        said.append(
-            f"{role} from {table.label(own)}" if isinstance(own, int) else f"{role} {own:g}"
-        )
-    used = [own for own in sources.values() if isinstance(own, int)]
+        source = sources[role]
+        if isinstance(source, int):
+            values[role] = table.counts(source)
+            said.append(f"{role} from {table.label(source)}")
+        else:
+            values[role] = np.full(len(table.frame), source)
+            said.append(f"{role} {source:g}")
+    used = [source for source in sources.values() if isinstance(source, int)]
     if len(set(used)) < len(used):
         raise InputError(
             f"{table.source}: offered, eaten, predators and duration need different columns"
@@ -132,11 +173,13 @@ def read_trials(
     groups = None if group is None else table.identities(table.named(group), "group").astype(str)
     for column in range(len(table.names)) if group is None else []:
         labels = table.texts(column).unique()
-        if column not in numeric and 1 < len(labels) <= len(table.frame) / 4:
+        if not table.is_numeric(column) and 1 < len(labels) <= len(table.frame) / 4:
             notes.append(
                 f"Pooled trials that differ in {table.label(column)} ({listing(labels)}); "
-                "--group compares them."
+                "`group=` compares them."
             )
+    used += [] if group is None else [table.named(group)]
+    notes += table.columns_left_out([c for c in table.frame if c not in used], "not asked for")
     return Trials(
         **{role: values[role][usable] for role in COLUMNS},
         replaced=replaced,

@@ -1,14 +1,18 @@
 """Series to NetCDF, which keeps everything, or to CSV, which keeps the columns."""
 
 import io
+import re
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
 
+from lvfit.core.errors import InputError
 from lvfit.core.files import PathLike, atomically, output_file
 from lvfit.series import schema
 
 SUFFIXES = (".nc", ".csv")
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def netcdf_bytes(dataset: xr.Dataset) -> bytes:
@@ -27,21 +31,38 @@ def write_netcdf(dataset: xr.Dataset, path: Path) -> None:
         scratch.write_bytes(netcdf_bytes(dataset))
 
 
+def _check_labels(series: xr.Dataset) -> None:
+    labels = series["run"].to_index()
+    if labels.has_duplicates:
+        raise InputError(f"two runs have the label {labels[labels.duplicated()][0]!r}; rename one")
+    for label in labels if labels.dtype.kind not in "iuf" else ():
+        if UNSTORABLE.search(str(label)):
+            raise InputError(f"the run label {label!r} has a character that a file cannot hold")
+
+
+def _rows(series: xr.Dataset) -> pd.DataFrame:
+    timed = schema.in_order([name for name, v in series.data_vars.items() if "time" in v.dims])
+    frame = series[timed].to_dataframe(series["prey"].dims).reset_index()
+    # An empty row stays where it alone keeps a run or a time.
+    is_filled = frame[timed].notna().any(axis=1)
+    is_first = ~frame["run"].duplicated() & ~is_filled.groupby(frame["run"]).transform("any")
+    is_only = ~frame["time"].duplicated() & ~is_filled.groupby(frame["time"]).transform("any")
+    frame = frame[is_filled | is_first | is_only]
+    texts = frame.select_dtypes(["object", "string"])
+    frame = frame.assign(**{name: frame[name].map(schema.escaped) for name in texts})
+    others = [name for name in frame if name not in (*schema.DIMS, *timed)]
+    return frame[[*schema.DIMS, *timed, *others]].assign(format_version=schema.FORMAT_VERSION)
+
+
 def write(series: xr.Dataset, path: PathLike) -> Path:
     """Write a series to a `.nc` or `.csv` file, whole or not at all."""
     file, series = output_file(path, SUFFIXES), schema.validated(series)
+    _check_labels(series)
     if file.suffix.lower() == ".nc":
         write_netcdf(series.assign_attrs(format_version=schema.FORMAT_VERSION), file)
         return file
-    timed = schema.in_order([name for name, v in series.data_vars.items() if "time" in v.dims])
-    frame = series[timed].to_dataframe(series["prey"].dims).dropna(how="all", subset=timed)
-    frame = frame.reset_index()
-    for name in frame.select_dtypes(["object", "string"]):
-        frame[name] = (
-            frame[name].astype(str).str.replace(r"^(?=[=+\-@'])", schema.AS_TEXT, regex=True)
-        )
-    others = [name for name in frame if name not in (*schema.DIMS, *timed)]
-    frame = frame[[*schema.DIMS, *timed, *others]].assign(format_version=schema.FORMAT_VERSION)
     with atomically(file) as scratch:
-        frame.to_csv(scratch, index=False, encoding="utf-8", compression=None)
+        _rows(series).to_csv(
+            scratch, index=False, encoding="utf-8", compression=None, lineterminator="\r\n"
+        )
     return file

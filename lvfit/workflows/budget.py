@@ -86,7 +86,7 @@ def fit_energy_budget(
     fixed = _agents_own(kind, series) | dict(fix or {})
     if missing := [name for name in list(EnergyBudget.declared)[:6] if name not in fixed]:
         raise InputError(
-            f"this series does not say what {', '.join(missing)} were; give each with --fix"
+            f"this series does not say what {', '.join(missing)} were; give each with `fix=`"
         )
     theirs = kind.budget._asdict() if kind and issubclass(kind, Pasture) else {}
     vary = next((ours for ours, name in theirs.items() if name == vary), vary)

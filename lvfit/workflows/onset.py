@@ -347,9 +347,7 @@ def search_range(model: AgentModel, vary: str, between: Any) -> tuple[float, flo
     if between is None:
         value = getattr(model, vary)
         if not 0 < value < np.inf:
-            raise InputError(
-                f"{vary} is {value}, so give the range to search with --between LOW,HIGH"
-            )
+            raise InputError(f"{vary} is {value}, so give the range to search with `between=`")
         ends = [
             max(value / REACH, declared.at_least or 0),
             min(value * REACH, declared.at_most or np.inf),

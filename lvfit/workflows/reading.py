@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lvfit.core.errors import InputError
-from lvfit.series.cells import existing_file
+from lvfit.core.files import existing_file
 from lvfit.series.pieces import MANIFEST, read_sweep
 from lvfit.series.read import open_netcdf, read_series
 
@@ -17,8 +17,9 @@ def read(source: Any, *, equations: Any = None, **columns: Any) -> Any:
     `time`, `prey`, `predator` and `run` name columns, or number them from 1; obvious names need
     no option. In a long table `prey` and `predator` are species labels, and `count` is the column
     of counts. "none" says that a species was not counted. `where={"column": value}` keeps the
-    rows that match. `sheet`, `decimal` ("." or ",") and `date_order` ("dmy" or "mdy") settle
-    what a file leaves ambiguous. `equations` is the class behind a saved fit of your own.
+    rows that match. `sheet`, `decimal` ("." or ","), `date_order` ("dmy" or "mdy") and
+    `time_format` (as for `strptime`, or "number") settle what a file leaves ambiguous. `equations`
+    is the class behind a saved fit of your own.
     """
     suffix = Path(source).suffix.lower() if isinstance(source, str | os.PathLike) else ""
     if suffix == ".json":

@@ -57,7 +57,7 @@ class Sweep:
 
 def _grid(model: AgentModel, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
     if not vary:
-        raise InputError("a sweep needs at least one parameter to vary, such as --vary K=250,300")
+        raise InputError("a sweep needs at least one parameter to vary, in `vary=`")
     axes = {}
     for name, values in vary.items():
         declared = model.declared[choose(f"parameter of {model.name}", name, model.declared)]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lvfit
@@ -12,15 +12,6 @@ from lvfit import InputError
 
 CLEAN = "year,hare,lynx\n1900,1030.5,4\n1901,47.25,6\n1902,70,9\n"
 EXPECTED = [[1900, 1901, 1902], [1030.5, 47.25, 70], [4, 6, 9]]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read_text(text, **options):
-        (tmp_path / "data.csv").write_text(text, encoding="utf-8", newline="")
-        return lvfit.read(tmp_path / "data.csv", **options)
-
-    return read_text
 
 
 def columns(series):
@@ -84,11 +75,11 @@ def test_workbooks_frames_and_arrays_read_alike(tmp_path):
     [
         ("", "is empty"),
         ("year,hare,lynx\n", "no rows"),
-        ("year,a,b\n1,2,3\n2,3,4\n", "no column is clearly the prey; name it with --prey"),
-        ("year,hare,marten\n1,2,3\n2,3,4\n", "clearly the predator.*--predator none"),
+        ("year,a,b\n1,2,3\n2,3,4\n", "no column is clearly the prey.*`prey=`"),
+        ("year,hare,marten\n1,2,3\n2,3,4\n", "clearly the predator.*`predator=.none.`"),
         (
             "year,hare,rabbit,lynx\n1,2,3,4\n2,3,4,5\n",
-            "could be 'hare' or 'rabbit'; choose with --prey",
+            "could be 'hare' .column 2. or 'rabbit' .column 3.; .*`prey=`",
         ),
         ("site,t,hare,lynx\nNorth,1,2,3\nnorth,2,3,4\n", "row 3: .*'north' and 'North'"),
         ("hare,lynx,year\n1,2,1\n#DIV/0!,3,2\n4,5,3\n", "row 3: '#DIV/0!' in 'hare'"),
@@ -97,13 +88,13 @@ def test_workbooks_frames_and_arrays_read_alike(tmp_path):
         (CLEAN.replace("47.25", "47x"), "row 3: '47x' in 'hare' is not a number"),
         (CLEAN.replace("47.25", "47,25"), "row 3: there are 4 cells"),
         (CLEAN.replace("1901", ""), "row 3: 'year' is empty"),
-        (CLEAN.replace("1902", "1901"), "row 4: duplicate time 1901, also in row 3; .*--run"),
+        (CLEAN.replace("1902", "1901"), "row 4: duplicate time 1901, also in row 3; .*`run=`"),
         (CLEAN.replace("1902", "1899"), "row 4: time runs backwards, from 1901 to 1899; correct"),
         (
             "date,hare,lynx\n01/02/2024,1,2\n01/03/2024,2,3\n",
-            "row 2: the date '01/02/2024' is ambiguous.*--date-order",
+            "row 2: the date '01/02/2024' is ambiguous.*`date_order=",
         ),
-        ("year;hare;lynx\n1;1,234;2\n2;2,500;3\n", "'1,234' is ambiguous.*--decimal"),
+        ("year;hare;lynx\n1;1,234;2\n2;2,500;3\n", "'1,234' is ambiguous.*`decimal="),
     ],
 )
 def test_a_fault_names_its_place_and_remedy(read, text, message):
@@ -152,13 +143,52 @@ def test_agent_runs_survive_a_round_trip(tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
-@given(
-    st.lists(st.floats(0, 1e12), min_size=4, max_size=4),
-    st.sampled_from(["a,b", 'say "x"', "007", "ü", "=1+1", "'tis"]),
+LABELS = st.text(
+    st.characters(codec="utf-8", exclude_characters="\0"), max_size=8
+) | st.sampled_from(
+    [
+        "#1",
+        "a;b",
+        "a|b",
+        "a\tb",
+        "Total",
+        "SD",
+        "NA",
+        "007",
+        "1",
+        "1.0",
+        "=1+1",
+        "'tis",
+        " a",
+        "A",
+        "a",
+    ]
+    + ["a\r\nb", "run", "1 2 3 4 5 6", 'say "x"', "", "2020-01-01", "#N/A"]
 )
-def test_any_numbers_and_labels_survive_a_csv(tmp_path, values, label):
-    series = lvfit.from_arrays([0, 1e-7], values[:2], values[2:]).assign_coords(run=[label])
-    assert lvfit.read(lvfit.write(series, tmp_path / "any.csv")).equals(series)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(LABELS, min_size=1, max_size=4, unique=True)
+    | st.lists(st.integers(-(10**17), 10**17), min_size=1, max_size=4, unique=True),
+    st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=3, unique=True),
+    st.lists(st.floats(0, 1e20) | st.just(np.nan), min_size=24, max_size=24),
+)
+def test_any_labels_times_and_counts_survive_both_formats(tmp_path, labels, times, values):
+    counts = np.reshape(values, (2, 4, 3))[:, : len(labels), : len(times)]
+    series = lvfit.from_arrays(sorted(times), *counts).assign_coords(run=labels)
+    for name in ("any.csv", "any.nc"):
+        back = lvfit.read(lvfit.write(series, tmp_path / name))
+        assert back["run"].values.tolist() == labels and back.equals(series)
+
+
+@pytest.mark.parametrize(
+    ("labels", "fault"), [(["a", "a"], "two runs"), (["a", "\0b"], "cannot hold")]
+)
+def test_labels_that_a_file_would_lose_are_refused(tmp_path, labels, fault):
+    series = lvfit.from_arrays([0, 1], np.ones((2, 2)), np.ones((2, 2)))
+    with pytest.raises(InputError, match=fault):
+        lvfit.write(series.assign_coords(run=np.array(labels, object)), tmp_path / "a.csv")
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
@@ -225,9 +255,9 @@ def test_a_behaviorspace_spreadsheet(published):
 def test_faults_in_published_files_are_stated(published):
     with pytest.raises(InputError, match="row 34: time runs backwards"):
         lvfit.read(published / "veilleux_vr.raw_fixed.txt", time=1, prey=2, predator=3)
-    with pytest.raises(InputError, match="duplicate time.*'Treatment'.*--where"):
+    with pytest.raises(InputError, match="duplicate time.*'Treatment'.*`where=`"):
         lvfit.read(published / "huffaker_1963.csv")
     with pytest.raises(
-        InputError, match="different wolf_gain_from_food.*--where wolf_gain_from_food=15"
+        InputError, match="different wolf_gain_from_food.*'wolf_gain_from_food': 15"
     ):
         lvfit.fit("logistic", published / "mesa_batch_run.csv")

@@ -1,7 +1,9 @@
-"""NetLogo's three export layouts, each rearranged into a header and rows."""
+"""NetLogo's spreadsheets and plot exports, each rearranged into a header and rows."""
+
+import numpy as np
 
 from lvfit.core.errors import InputError
-from lvfit.series.cells import Sheet
+from lvfit.series.tables.cells import Sheet, grid
 
 Rows = list[tuple[int, list[str]]]
 
@@ -51,12 +53,10 @@ def _plot(source: str, rows: Rows, axes: list[int]) -> Rows:
 
 
 def as_plain_table(sheet: Sheet) -> Sheet:
-    """The sheet itself, unless NetLogo wrote it."""
-    rows = sheet.rows
-    for position, (_, row) in enumerate(rows[:20]):
-        if row[0].casefold() == "[run number]":
-            side_by_side = _at(row, 1).isdecimal()
-            rest = rows[position:]
-            return sheet._replace(rows=_spreadsheet(sheet.name, rest) if side_by_side else rest)
-    axes = [n for n, (_, row) in enumerate(rows) if row[:4] == ["x", "y", "color", "pen down?"]]
-    return sheet._replace(rows=_plot(sheet.name, rows, axes)) if axes else sheet
+    """The sheet itself, unless NetLogo wrote it in a layout other than a table."""
+    for position, (_, row) in enumerate(sheet.rows(0, 20)):
+        if row[0].casefold() == "[run number]" and _at(row, 1).isdecimal():
+            return sheet._replace(cells=grid(_spreadsheet(sheet.name, sheet.rows(position))))
+    if sheet.cells.shape[1] >= 4 and (axes := np.flatnonzero(sheet.cells[3] == "pen down?")).size:
+        return sheet._replace(cells=grid(_plot(sheet.name, sheet.rows(), axes.tolist())))
+    return sheet

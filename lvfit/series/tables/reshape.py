@@ -1,0 +1,274 @@
+"""A series from a table, wide or long."""
+
+import re
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lvfit.core.errors import InputError
+from lvfit.core.machine import require_memory
+from lvfit.core.text import counted, listing
+from lvfit.series import schema
+from lvfit.series.dates import Times
+from lvfit.series.tables import columns, names
+from lvfit.series.tables.columns import Choices
+from lvfit.series.tables.rows import one_row_a_step, without_remarks
+from lvfit.series.tables.table import Table
+from lvfit.series.tables.times import read_times
+
+NOT_SETTINGS = {"iteration", "seed", "random", "replicate", "rep", "repetition", "run"}
+
+
+class Counts(NamedTuple):
+    """Where the counts are. `kinds` gives each row's species, unless every row has them all."""
+
+    table: Table
+    columns: dict[str, int]
+    kinds: np.ndarray | None
+    description: str
+    used: list[int]
+
+
+def _check_order(
+    table: Table, times: Times, time: int, groups: np.ndarray, free: list[int]
+) -> None:
+    """Within each run (and species, in a long table) time must rise from row to row."""
+    keys = pd.DataFrame({"group": groups, "time": times.values})
+    steps = keys.groupby("group")["time"].diff()
+    if not (steps <= 0).any():
+        return
+    repeated, shown = keys.duplicated().to_numpy(), table.texts(time)
+    if repeated.any():
+        at = int(repeated.argmax())
+        earlier = table.frame.index[(keys == keys.iloc[at]).all(axis=1).to_numpy().argmax()]
+        splitting = [
+            table.names[column]
+            for column in free
+            if table.frame[column].nunique() <= len(keys) / 3
+            and not keys.assign(by=table.texts(column).to_numpy()).duplicated().any()
+        ]
+        remedy = "remove one of the two, or name the column of replicates with `run=`"
+        if splitting:
+            remedy = (
+                f"the rows differ in {listing(splitting)}: choose one series with `where=`, or "
+                "treat them as replicates with `run=`"
+            )
+        raise table.fault(at, f"duplicate time {shown.iloc[at]}, also in row {earlier}; {remedy}")
+    if not times.on_calendar or (steps > 0).any():  # A calendar may run newest first.
+        at = int((steps < 0).to_numpy().argmax())
+        before = np.flatnonzero(groups[:at] == groups[at])[-1]
+        raise table.fault(
+            at,
+            f"time runs backwards, from {shown.iloc[before]} to {shown.iloc[at]}; correct the "
+            "time, sort the rows, or name the column of replicates with `run=`",
+        )
+
+
+def _labels(table: Table, column: int, is_stored: bool) -> np.ndarray:
+    labels = table.labels(column)
+    if is_stored and labels.dtype == object:
+        return np.array([schema.unescaped(str(cell)) for cell in table.frame[column]], object)
+    return labels
+
+
+def _runs(table: Table, run: int | None, is_stored: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's run, and the runs' labels. What lvfit wrote keeps its order and its spelling."""
+    if run is None:
+        return np.zeros(len(table.frame), int), np.zeros(1, int)
+    labels = _labels(table, run, is_stored) if is_stored else table.identities(run, "run")
+    return pd.factorize(labels, sort=not is_stored)
+
+
+def _at_their_own_times(counts: Counts, time: int, twin: int) -> Counts:
+    """A long table, from a wide one in which each species has a time column."""
+    table, parts, kinds = counts.table, [], []
+    for role, column in columns.time_of_each(table, [time, twin], counts.columns).items():
+        filled = (table.texts(column) != "") | (table.texts(counts.columns[role]) != "")
+        part = table.frame[filled].copy()
+        part[time] = part[column]
+        parts.append(part)
+        kinds += [role] * len(part)
+    return counts._replace(
+        table=replace(table, frame=pd.concat(parts)),
+        kinds=np.array(kinds),
+        description=f"{counts.description}, each at its own times",
+        used=[*counts.used, twin],
+    )
+
+
+def _counts(
+    table: Table, choices: Choices, time: list[int], free: list[int], runs: np.ndarray
+) -> Counts:
+    numeric = [table.names[column] for column in free if table.is_numeric(column)]
+    is_wide = any(table.find(c) is not None for c in choices.counted.values() if c is not None)
+    is_wide |= choices.count is None and any(
+        names.mentions(name, role) for name in numeric for role in schema.SPECIES
+    )
+    if long := not is_wide and columns.long_layout(table, choices, free):
+        kind, labels = long
+        count = columns.count_column(table, choices, free)
+        wanted = table.texts(kind).str.casefold().isin(labels.values())
+        table = table.keeping(wanted, "other species")
+        roles = {label: role for role, label in labels.items()}
+        kinds = table.texts(kind).str.casefold().map(roles).to_numpy()
+        said = [f"{role} from {table.label(count)} of {label!r}" for role, label in labels.items()]
+        return Counts(table, dict.fromkeys(labels, count), kinds, ", ".join(said), [kind, count])
+    found = columns.wide_layout(table, choices, free, runs)
+    said = [f"{role} from {table.label(column)}" for role, column in found.items()]
+    counts = Counts(table, found, None, ", ".join(said), list(found.values()))
+    others = [column for column in free if column not in counts.used]
+    twin = columns.twin_time(table, time[0], others) if len(time) == 1 else None
+    if twin is None or table.texts(twin).equals(table.texts(time[0])):
+        return counts
+    return _at_their_own_times(counts, time[0], twin)
+
+
+def _times(
+    table: Table, choices: Choices, time: list[int], groups: np.ndarray, free: list[int]
+) -> Times:
+    if not time:
+        steps = pd.Series(groups).groupby(groups).cumcount().to_numpy(float)
+        return Times(steps, "step", note="Took each row as one step.")
+    times = read_times(table, time, choices.date_order, choices.time_format)
+    if np.isnan(times.values).any():
+        at = int(np.isnan(times.values).argmax())
+        raise table.fault(at, f"{table.label(time[0])} is empty; fill it in or remove the row")
+    _check_order(table, times, time[0], groups, free)
+    return times
+
+
+def _variable_name(name: str) -> str:
+    return re.sub(r"\W+", "_", name.casefold()).strip("_")
+
+
+def _other_columns(
+    counts: Counts, free: list[int], runs: np.ndarray, is_stored: bool
+) -> tuple[dict[str, int], dict[str, Any], list[str]]:
+    """Further variables, the settings in which runs differ, and notes on the rest."""
+    table, first_rows = counts.table, np.unique(runs, return_index=True)[1]
+    extras: dict[str, int] = {}
+    settings: dict[str, Any] = {}
+    reasons: dict[str, list[int]] = {}
+    for column in free:
+        title = table.names[column]
+        name = title if is_stored else _variable_name(title)
+        is_tally = name in (*schema.TALLIES, "refused_births")
+        is_numeric, reason = table.is_numeric(column, wholly=not is_tally), ""
+        by_run = table.varies(column) and not table.varies(column, runs) and not is_tally
+        if not name or name in (*counts.columns, *schema.SPECIES, *schema.DIMS, *extras):
+            reason = "its name is missing or taken"
+        elif by_run and not (is_stored and len(first_rows) == len(runs)):
+            values = _labels(table, column, is_stored)[first_rows]
+            is_label = values.dtype == object and len(set(values)) == len(values)
+            if is_label or NOT_SETTINGS & set(names.words(title)):
+                reason = "a label for each run"
+            else:
+                settings[title.replace("/", "_")] = ("run", values, {"setting": title})
+        elif not is_numeric:
+            reason = "not all numbers"
+        elif counts.kinds is not None:
+            reason = "the table has a row for each species"
+        elif is_stored or is_tally or table.varies(column):
+            extras[name] = column
+        else:
+            reason = "the same in every row"
+        reasons.setdefault(reason, []).append(column)
+    reasons.pop("", None)
+    notes = [note for why, left in reasons.items() for note in table.columns_left_out(left, why)]
+    kept = [table.names[column] for name, column in extras.items() if name not in schema.TALLIES]
+    if kept and not is_stored:
+        notes.append(f"Kept, but not as counts of a species: {listing(kept, 40)}.")
+    return extras, settings, notes
+
+
+def _caution_on_means(counts: Counts) -> list[str]:
+    titles = map(counts.table.full_name, counts.columns.values())
+    if not any(names.letters(title) & names.AVERAGE for title in titles):
+        return []
+    return [
+        "The counts are means. A mean over runs looks damped even when each run cycles, so if "
+        "they are, fit the runs themselves."
+    ]
+
+
+def _as_stored(table: Table, choices: Choices) -> Choices:
+    """In what lvfit wrote, names and numbers mean just what they say."""
+    species = {
+        role: wanted or (role if role in table.names else None)
+        for role, wanted in choices.species.items()
+    }
+    if not set(schema.DIMS) <= set(table.names):
+        return replace(choices, species=species)
+    time, run = choices.time or "time", choices.run or "run"
+    return replace(choices, species=species, time=time, run=run, time_format="number")
+
+
+def series_from(table: Table, choices: Choices) -> xr.Dataset:
+    version = table.find("format_version")
+    is_stored = version is not None
+    if version is not None:
+        schema.check_version(np.nanmax(table.numbers(version)), table.source)
+        choices = _as_stored(table, choices)
+
+    table = one_row_a_step(table)
+    asked = (*choices.counted.values(), choices.run, choices.count)
+    named = {table.find(wanted) for wanted in asked if wanted is not None}
+    free = [column for column in range(len(table.names)) if column != version]
+    time = columns.time_columns(table, choices, [c for c in free if c not in named])
+    if set(time) & named:
+        raise InputError(f"{table.source}: {table.label(time[0])} cannot be the time and a count")
+    free = [column for column in free if column not in time]
+    if not is_stored:
+        table = without_remarks(table, time, [c for c in free if table.is_numeric(c)])
+    run = columns.run_column(table, choices, [c for c in free if c not in named])
+    free = [column for column in free if column != run]
+    runs, run_labels = _runs(table, run, is_stored)
+    if 1 < len(run_labels) == len(runs) and not is_stored:
+        raise InputError(
+            f"{table.source} has one row for each run, so it holds only final values and no "
+            "series; record the counts at every step"
+        )
+    counts = _counts(table, choices, time, free, runs)
+    rows_read = counts.table.frame.index.nunique()
+    if counts.table is not table:
+        table, (runs, run_labels) = counts.table, _runs(counts.table, run, is_stored)
+    free = [column for column in free if column not in counts.used]
+
+    kinds = 0 if counts.kinds is None else pd.factorize(counts.kinds)[0]
+    times = _times(table, choices, time, len(counts.columns) * runs + kinds, free)
+    axis, places = np.unique(times.values, return_inverse=True)
+    extras, settings, on_columns = _other_columns(counts, free, runs, is_stored)
+    require_memory(
+        8 * len(run_labels) * len(axis) * (2 + len(extras)),
+        f"{len(run_labels):,} runs on {len(axis):,} distinct times",
+        "round the times so that runs share them",
+    )
+
+    def gridded(values: np.ndarray, rows: Any = slice(None)) -> tuple[Any, np.ndarray]:
+        grid = np.full((len(run_labels), len(axis)), np.nan)
+        grid[runs[rows], places[rows]] = values[rows]
+        is_whole = is_stored and (grid % 1 == 0).all() and np.abs(grid).max() < 2**53
+        return schema.DIMS, grid.astype(np.int64) if is_whole else grid
+
+    variables, gaps = {role: gridded(np.full(len(runs), np.nan)) for role in schema.SPECIES}, 0
+    for role, column in counts.columns.items():
+        rows = slice(None) if counts.kinds is None else counts.kinds == role
+        variables[role] = gridded(table.counts(column), rows)
+        gaps += int(np.isnan(table.counts(column)[rows]).sum())
+    for name, column in extras.items():
+        read = table.counts if name in schema.TALLIES else table.numbers
+        variables[name] = gridded(read(column))
+
+    sources = [f"time from {' and '.join(map(table.label, time))}"] * bool(time)
+    sources += [counts.description] + ([] if run is None else [f"runs from {table.label(run)}"])
+    sources += [f"with {counted(gaps, 'gap')}"] * bool(gaps)
+    notes = [f"Read {rows_read:,} rows of {table.source}: {', '.join(sources)}.", *table.notes]
+    notes += [times.note] * bool(times.note) + on_columns + _caution_on_means(counts)
+    described = {"source": table.source, "notes": notes}
+    described |= {"time_unit": times.unit} if times.unit else {}
+    coords = {"run": run_labels, "time": axis, **settings}
+    series = xr.Dataset(variables, coords, schema.attributes(described))
+    return schema.with_run_summaries(series) if is_stored else series

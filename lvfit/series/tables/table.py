@@ -1,0 +1,230 @@
+"""A table with named columns, which names the row of any fault."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lvfit.core.errors import InputError
+from lvfit.core.text import counted, listing
+from lvfit.series.tables import names
+from lvfit.series.tables.cells import UNCOMPUTED
+from lvfit.series.tables.numerals import to_number
+
+Column = str | int
+
+
+def left_out(rows: Any, reason: str) -> list[str]:
+    """A note on these row numbers, if there are any."""
+    if not len(rows):
+        return []
+    return [f"Left out {counted(len(rows), 'row')} ({listing(rows, 5)}): {reason}."]
+
+
+@dataclass
+class Table:
+    """Columns are known by position. `frame`'s index holds the row numbers that users see.
+
+    `units` holds a second header row, if there is one.
+    """
+
+    source: str
+    names: list[str]
+    frame: pd.DataFrame
+    decimal: str = "."
+    notes: list[str] = field(default_factory=list)
+    units: list[str] = field(default_factory=list)
+    _numbers: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    def fault(self, position: int, message: str) -> InputError:
+        return InputError(f"{self.source}, row {self.frame.index[position]}: {message}")
+
+    def label(self, column: int) -> str:
+        return repr(self.names[column]) if self.names[column] else f"column {column + 1}"
+
+    @property
+    def columns(self) -> str:
+        if not any(self.names):
+            return f"it has no header, so give columns by number, from 1 to {len(self.names)}"
+        return f"the columns are {self.numbered([c for c, n in enumerate(self.names) if n], ', ')}"
+
+    def find(self, wanted: Column) -> int | None:
+        """The column with this name, in any letter case and with or without units, or number."""
+        for form in (str.strip, lambda name: name.strip().casefold(), names.words):
+            found = [i for i, name in enumerate(self.names) if form(name) == form(str(wanted))]
+            if len(found) > 1:
+                numbers = " and ".join(str(i + 1) for i in found)
+                raise InputError(
+                    f"{self.source}: {wanted!r} is ambiguous, since it fits columns {numbers}; "
+                    "give the column's number"
+                )
+            if found:
+                return found[0]
+        in_range = str(wanted).isdecimal() and 1 <= int(wanted) <= len(self.names)
+        return int(wanted) - 1 if in_range else None
+
+    def named(self, wanted: Column) -> int:
+        found = self.find(wanted)
+        if found is None:
+            raise InputError(f"{self.source} has no column {wanted!r}; {self.columns}")
+        return found
+
+    def full_name(self, column: int) -> str:
+        unit = self.units[column].strip("()[]") if self.units else ""
+        if not unit:
+            return self.names[column]
+        # A merged cell has its text in the first of its columns.
+        return f"{next(filter(None, self.names[column::-1]), '')} ({unit})"
+
+    def numbered(self, columns: Collection[int], joint: str = " or ") -> str:
+        shown = [f"{self.full_name(c)!r} (column {c + 1})" for c in list(columns)[:40]]
+        return joint.join(shown) + (", ..." if len(columns) > 40 else "")
+
+    def question(self, role: str, candidates: Collection[int], more: str = "") -> InputError:
+        if len(candidates) > 1:
+            doubt = f"the {role} column is ambiguous, since it could be {self.numbered(candidates)}"
+        elif candidates:
+            doubt = f"it is not clear whether {self.numbered(candidates)} is the {role} column"
+        else:
+            doubt = f"no column is clearly the {role} ({self.columns})"
+        return InputError(f"{self.source}: {doubt}; name the column with `{role}=`{more}")
+
+    def choice(self, role: str, among: Collection[int]) -> tuple[int | None, list[int]]:
+        """The column whose whole name means `role` and has no rival, and all that might."""
+        return names.choice(role, {column: self.full_name(column) for column in among})
+
+    def for_role(
+        self, role: str, wanted: Column | None, among: Collection[int], more: str = ""
+    ) -> int:
+        """The column that the user named, or the clear choice, or else a question."""
+        found, candidates = self.choice(role, among) if wanted is None else (self.named(wanted), [])
+        if found is None:
+            raise self.question(role, candidates, more)
+        return found
+
+    def texts(self, column: int) -> pd.Series:
+        values = self.frame[column]
+        codes, distinct = pd.factorize(values.to_numpy(object))
+        stripped = np.array([*(str(value).strip() for value in distinct), ""], object)
+        return pd.Series(stripped[codes], values.index, object)
+
+    def _parsed(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and which cells are neither a number nor a gap."""
+        values = self.frame[column]
+        if column in self._numbers:
+            parsed = self._numbers[column]
+        elif pd.api.types.is_numeric_dtype(values):
+            parsed = values.to_numpy(float, na_value=np.nan)
+        else:
+            numbers = (to_number(cell, self.decimal) for cell in self.texts(column))
+            parsed = np.fromiter((np.inf if n is None else n for n in numbers), float, len(values))
+        self._numbers[column] = parsed
+        return parsed, np.isinf(parsed)
+
+    def numbers_or_gaps(self, column: int) -> np.ndarray:
+        parsed, faulty = self._parsed(column)
+        return np.where(faulty, np.nan, parsed)
+
+    def varies(self, column: int, within: Any = 0) -> bool:
+        """Whether the column has different values in any one group of rows."""
+        codes = pd.Series(pd.factorize(self.frame[column])[0])
+        return bool((codes.groupby(np.broadcast_to(within, len(codes))).diff().abs() > 0).any())
+
+    def is_numeric(self, column: int, *, wholly: bool = False) -> bool:
+        parsed, faulty = self._parsed(column)
+        if wholly or faulty.sum() <= np.isfinite(parsed).sum():
+            return not (wholly and faulty.any())
+        return bool((self.frame[column] == UNCOMPUTED).any())
+
+    def numbers(self, column: int) -> np.ndarray:
+        parsed, faulty = self._parsed(column)
+        if faulty.any():
+            at = int(faulty.argmax())
+            if self.texts(column).iloc[at] == UNCOMPUTED:
+                raise self.fault(
+                    at,
+                    f"the formulas in {self.label(column)} have no saved values; open the workbook "
+                    "in a spreadsheet program, recalculate it and save it",
+                )
+            raise self.fault(
+                at,
+                f"{self.texts(column).iloc[at]!r} in {self.label(column)} is not a number; "
+                "correct it, or leave the cell empty if the value is unknown",
+            )
+        return parsed
+
+    def counts(self, column: int) -> np.ndarray:
+        values = self.numbers(column)
+        if (values < 0).any():
+            at = int((values < 0).argmax())
+            raise self.fault(
+                at,
+                f"{self.label(column)} is negative ({values[at]:g}); "
+                "correct it, or leave the cell empty if the value is unknown",
+            )
+        return values
+
+    def labels(self, column: int) -> np.ndarray:
+        """Numbers if the column holds only numbers that stay distinct, and otherwise text."""
+        texts, (parsed, _) = self.texts(column), self._parsed(column)
+        distinct = texts.unique()
+        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in distinct):
+            return texts.to_numpy().astype(np.int64)
+        padded = any(re.fullmatch(r"0\d+|\d{16,}", text) for text in distinct)
+        if padded or not np.isfinite(parsed).all() or len(np.unique(parsed)) < len(distinct):
+            return texts.to_numpy(object)
+        is_whole = (parsed % 1 == 0).all() and np.abs(parsed).max() < 2**53
+        return parsed.astype(np.int64) if is_whole else parsed
+
+    def identities(self, column: int, what: str) -> np.ndarray:
+        """Labels that sort rows into runs or groups. A slip in one must not make a new one."""
+        texts = self.texts(column)
+        if (texts == "").any():
+            at = int((texts == "").to_numpy().argmax())
+            raise self.fault(at, f"{self.label(column)} is empty; name the {what} in every row")
+        spellings: dict[str, str] = {}
+        for text in texts.unique():
+            bare = "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".,;\0")
+            if spellings.setdefault(bare, text) != text:
+                raise self.fault(
+                    int((texts == text).to_numpy().argmax()),
+                    f"it is ambiguous whether {text!r} and {spellings[bare]!r} in "
+                    f"{self.label(column)} "
+                    f"are one {what}; spell them alike, or clearly apart",
+                )
+        return self.labels(column)
+
+    def keeping(self, rows: Any, reason: str) -> "Table":
+        """The table with only these rows, and a note on why the others are left out."""
+        rows = np.asarray(rows)
+        if rows.all():
+            return self
+        if not rows.any():
+            raise InputError(f"{self.source} has no rows of data: {reason}")
+        said = left_out(self.frame.index[~rows], reason)
+        return replace(self, frame=self.frame[rows], notes=self.notes + said)
+
+    def columns_left_out(self, columns: Collection[int], reason: str) -> list[str]:
+        """A note on those of these columns that have a name or hold anything."""
+        filled = [c for c in columns if self.names[c] or (self.texts(c) != "").any()]
+        shown = ", ".join(map(self.label, filled[:40])) + (", ..." if len(filled) > 40 else "")
+        return [f"Left out {counted(len(filled), 'column')} ({shown}): {reason}."] * bool(filled)
+
+    def where(self, conditions: Mapping[Any, Any] | None) -> "Table":
+        table = self
+        for name, value in (conditions or {}).items():
+            column, text = self.named(name), str(value).strip()
+            rows = (table.texts(column).str.casefold() == text.casefold()).to_numpy()
+            if not rows.any():
+                rows = table._parsed(column)[0] == to_number(text, ".")
+            if not rows.any():
+                raise InputError(
+                    f"{self.source}: no row has {self.label(column)} = {text!r}; "
+                    f"the values are {listing(table.texts(column).unique())}"
+                )
+            table = table.keeping(rows, f"{self.label(column)} is not {text!r}")
+        return table
