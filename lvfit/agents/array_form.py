@@ -13,12 +13,17 @@ from jax import Array, lax
 
 from lvfit.agents.vectors import either
 
+RUNS = "runs"  # The name of the batched axis.
+
 
 def _slots(capacity: int) -> Array:
     return jnp.arange(capacity, dtype=jnp.int32)
 
 
 class ArrayForm:
+    spare_slots = 1
+    most_pairs = 2**19
+
     def __init__(self, scratch: Sequence[Array] = ()) -> None:
         self.results: list[Array] = []
 
@@ -52,19 +57,45 @@ class ArrayForm:
     ) -> tuple[Array, Any]:
         slots, nowhere = _slots(len(cells)), len(field)
 
-        def serve_first_in_each_cell(carry: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+        def serve(carry: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+            """In each cell, all up to the first who changes its stock."""
             waiting, field, results = carry
+            stock = field[cells]
+            left, result = jax.vmap(rule)(stock, arrays)
+            changes = waiting & (left != stock).reshape(len(cells), -1).any(axis=1)
             first = jnp.full(len(field), len(cells), jnp.int32)
-            first = first.at[jnp.where(waiting, cells, nowhere)].min(slots, mode="drop")
-            served = waiting & (first[cells] == slots)
-            left, result = jax.vmap(rule)(field[cells], arrays)
-            field = field.at[jnp.where(served, cells, nowhere)].set(left, mode="drop")
+            first = first.at[jnp.where(changes, cells, nowhere)].min(slots, mode="drop")
+            served = waiting & (slots <= first[cells])
+            field = field.at[jnp.where(served & changes, cells, nowhere)].set(left, mode="drop")
             return waiting & ~served, field, jax.vmap(either)(served, result, results)
 
         blank = jax.tree.map(jnp.zeros_like, jax.vmap(rule)(field[cells], arrays)[1])
         return lax.while_loop(
-            lambda carry: carry[0].any(), serve_first_in_each_cell, (where, field, blank)
+            lambda carry: self.in_any_run(carry[0].any()), serve, (where, field, blank)
         )[1:]
+
+    def take_last(
+        self, size: int, stock: Array, stocked: Array, cells: Array, where: Array, length: Array
+    ) -> tuple[Array, Array]:
+        items, takers = _slots(len(stock)), _slots(len(cells))
+
+        def pair_off(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            """In each cell, the first who waits takes the last item."""
+            waiting, fed, places = carry
+            last = jnp.full(size, -1, jnp.int32).at[places].max(items, mode="drop")[cells]
+            waiting &= last >= 0
+            first = jnp.full(len(stock), len(cells), jnp.int32)
+            first = first.at[jnp.where(waiting, last, len(stock))].min(takers, mode="drop")
+            served = waiting & (first[last] == takers)
+            return waiting & ~served, fed | served, jnp.where(first < len(cells), size, places)
+
+        places = jnp.where(items < stocked, stock, size)
+        _, fed, left = lax.while_loop(
+            lambda carry: self.in_any_run(carry[0].any()),
+            pair_off,
+            (where, jnp.zeros_like(where), places),
+        )
+        return left != places, fed
 
     def link(self, size: int, cells: Array, length: Array) -> tuple[Array, Array]:
         slots = _slots(len(cells))
@@ -78,11 +109,6 @@ class ArrayForm:
     def add_at(self, field: Array, cells: Array, values: Array, length: Array) -> Array:
         places = jnp.where(_slots(len(cells)) < length, cells, len(field))
         return field.at[places].add(values, mode="drop")
-
-    def mark(self, capacity: int, slots: Array, where: Array, length: Array) -> Array:
-        return (
-            jnp.zeros(capacity, bool).at[jnp.where(where, slots, capacity)].set(True, mode="drop")
-        )
 
     def list_most(self, mask: Array, length: Array) -> tuple[Array, Array]:
         rank = mask.cumsum(dtype=jnp.int32)
@@ -125,10 +151,15 @@ class ArrayForm:
         unowned = jnp.full(targets, nobody, jnp.int32)
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(bid, unowned)[1])
         _, owners, results = lax.while_loop(
-            lambda c: c[0], again, (jnp.bool_(True), unowned, blank)
+            lambda carry: self.in_any_run(carry[0]), again, (jnp.bool_(True), unowned, blank)
         )
         return owners < nobody, results
 
     @staticmethod
     def over_runs(run: Callable[..., Any], arrays: Any) -> Any:
-        return jax.vmap(run)(arrays)
+        return jax.vmap(run, axis_name=RUNS)(arrays)
+
+    @staticmethod
+    def in_any_run(flag: Array) -> Array:
+        """A loop that all runs leave together need not copy its state to hold some back."""
+        return lax.pmax(flag.astype(jnp.int32), RUNS) > 0

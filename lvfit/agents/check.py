@@ -1,37 +1,19 @@
 """Tests that any agent model must pass."""
 
-from typing import Any
-
 import jax
 import numpy as np
 import xarray as xr
 
-from lvfit.agents.array_form import ArrayForm
-from lvfit.agents.mistakes import explained
 from lvfit.agents.model import AgentModel
+from lvfit.agents.program import program
 from lvfit.agents.simulate import as_model, simulate
 from lvfit.agents.snapshots import snapshots
-from lvfit.agents.stepping import as_arrays, first_world, next_world
 from lvfit.core.errors import InputError
 from lvfit.core.progress import progress
 from lvfit.series.schema import SPECIES
 
 RUNS = 24
 UNLIKELY = 5.0  # Standard errors.
-
-
-def _program(model: AgentModel) -> list[Any]:
-    """The traced rules with their constants. Tracing twice must give the same."""
-
-    def one_step(model: AgentModel, key: Any, counts: Any) -> Any:
-        world, _ = first_world(ArrayForm(), (256, 256), model, key, counts)
-        return next_world(ArrayForm(), model, key, jax.numpy.int32(0), world)
-
-    with jax.enable_x64(False), explained(model):
-        traced = jax.make_jaxpr(one_step)(
-            as_arrays(model), np.zeros(2, np.uint32), np.ones(2, np.int32)
-        )
-    return [str(traced), *(np.asarray(constant).tobytes() for constant in traced.consts)]
 
 
 def _bookkeeping_fault(runs: xr.Dataset) -> str | None:
@@ -91,7 +73,7 @@ def check(model: AgentModel | type[AgentModel], steps: int = 40) -> list[str]:
             raise InputError(f"in the model {model.name}: {fault}")
 
     with progress(f"checking {model.name}", 6) as advance:
-        varies = _program(model) != _program(model)
+        varies = program(model)[0] != program(model)[0]
         require(
             varies
             and "the rules differ each time they are read; take randomness only from draws"

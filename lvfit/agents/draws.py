@@ -97,7 +97,8 @@ class Draws:
 
     def chances(self, first: Any, second: Any) -> tuple[Array, Array]:
         """Two independent chances for the cost of one: their ranges overlap by their product."""
-        drawn, begins = self.uniform(), first * (1 - jnp.minimum(second, 1))
+        first, second = jnp.clip(first, 0, 1), jnp.clip(second, 0, 1)
+        drawn, begins = self.uniform(), first * (1 - second)
         return drawn < first, (begins <= drawn) & (drawn < begins + second)
 
     def integer(self, below: Any) -> Array:

@@ -204,7 +204,7 @@ class Engine:
     ) -> Population:
         """Fill `number` more slots from `make(slot, values, draws)`, without counting them."""
         capacity, length = population.capacity, population.length
-        fits = jnp.minimum(number, capacity - BLOCK - length)
+        fits = jnp.minimum(number, capacity - self.form.spare_slots - length)
 
         def living(slot: Array, values: Any, draws: Draws) -> tuple[Traits, Array]:
             traits = population.set(**make(slot, values, draws)).traits

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from lvfit.agents.draws import Draws
-from lvfit.agents.engine import Animal, Engine, pick
+from lvfit.agents.engine import Animal, Engine
 from lvfit.agents.population import Population
 
 # The eight steps along each axis, as signed hexadecimal digits: a shift is cheaper than a table.
@@ -58,21 +58,13 @@ class Torus:
 
         Returns the prey afterwards, and which hunters fed.
         """
-        form = engine.form
         cells = engine.each(
             prey, lambda own, _, alive: jnp.where(alive, own.cell, self.cells), prey.alive
         )
-        last, before = form.link(self.cells, cells, prey.length)
         hunting = hunters.alive if strikes is None else hunters.alive & strikes
-
-        def take_last(victim: Array, _: None) -> tuple[Array, Array]:
-            return jnp.where(victim < 0, victim, pick(before, victim)), victim
-
-        _, victims = form.take_turns(take_last, last, hunters.cell, hunting, hunters.length, None)
-        fed = engine.each(
-            hunters, lambda _, __, hunts, victim: hunts & (victim >= 0), hunting, victims
+        caught, fed = engine.form.take_last(
+            self.cells, cells, prey.length, hunters.cell, hunting, hunters.length
         )
-        caught = form.mark(prey.capacity, victims, fed, hunters.length)
         return engine.kill(prey, caught), fed
 
 

@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+
+from lvfit.agents.draws import Draws
+from lvfit.agents.mistakes import explained
+from lvfit.agents.model import AgentModel
 from lvfit.core.devices import local_devices
 from lvfit.core.errors import choose
 from lvfit.core.machine import memory_budget
+
+WORTH_A_GPU = 100_000  # Animals in all runs together.
 
 
 @dataclass(frozen=True)
@@ -26,8 +33,20 @@ class Hardware:
         return statistics.get("bytes_limit", memory_budget() // len(self.devices))
 
 
-def hardware(device: str = "auto", form: str | None = None) -> Hardware:
-    """All local devices of the kind asked for. "auto" takes GPUs where JAX has them."""
-    devices = local_devices(device)
+def breadth(model: AgentModel) -> int:
+    """How many things one run does side by side: its animals, or one if they are bare counts."""
+    with explained(model), jax.enable_x64(False):
+        traits = jax.eval_shape(
+            lambda: (model.new_prey(Draws.blank()), model.new_predator(Draws.blank()))
+        )
+        return 1 + sum(
+            int(n) for n, kind in zip(model.initial_counts(), traits, strict=False) if kind
+        )
+
+
+def hardware(device: str, form: str | None, breadth: int) -> Hardware:
+    """All local devices of the kind asked for. "auto" takes GPUs for work that is broad enough."""
+    is_small = device == "auto" and form != "array" and breadth < WORTH_A_GPU
+    devices = local_devices("cpu" if is_small else device)
     suited = "loop" if devices[0].platform == "cpu" else "array"
     return Hardware(tuple(devices), choose("form", form or suited, ("loop", "array")))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lvfit.agents import loops
-from lvfit.agents.loops import STRIDE, WORD, get, get_block, over_blocks, over_slots, put
+from lvfit.agents.loops import BLOCK, STRIDE, WORD, get, get_block, over_blocks, over_slots, put
 
 
 def _as_number(values: Array) -> Array:
@@ -25,6 +25,9 @@ class LoopForm:
     same result of the step before, which arrives in `scratch` and leaves in `results`.
     """
 
+    spare_slots = BLOCK  # At the end of a buffer, for a last block to spill into.
+    most_pairs = 0  # Up to this many, comparing all pairs of slots beats a cell list.
+
     def __init__(self, scratch: Sequence[Array] = ()) -> None:
         self._scratch = iter(scratch)
         self.results: list[Array] = []
@@ -32,6 +35,11 @@ class LoopForm:
     @staticmethod
     def over_runs(run: Callable[..., Any], arrays: Any) -> Any:
         return lax.map(run, arrays)
+
+    @staticmethod
+    def in_any_run(flag: Array) -> Array:
+        """Whether the flag is set in any run that shares this one's loops."""
+        return flag
 
     def _reused(self, capacity: int, examples: Any) -> Any:
         def one(example: Any) -> Array:
@@ -131,13 +139,26 @@ class LoopForm:
 
         return over_slots(length, len(cells), turn, field)
 
-    def mark(self, capacity: int, slots: Array, where: Array, length: Array) -> Array:
-        """Flags that are set at `slots`, and in the last slot, which is never in use."""
+    def take_last(
+        self, size: int, stock: Array, stocked: Array, cells: Array, where: Array, length: Array
+    ) -> tuple[Array, Array]:
+        """In list order, each of `where` takes the last item that is left in its cell.
 
-        def turn(slot: Array, flags: Array) -> Array:
-            return put(flags, jnp.where(get(where, slot), get(slots, slot), -1), True)
+        `stock` holds the cells of `stocked` items, with `size` for none. Returns which items were
+        taken, and who took one.
+        """
+        last, before = self.link(size, stock, stocked)
 
-        return over_slots(length, len(slots), turn, jnp.zeros(capacity, bool))
+        def pop(item: Array, _: None) -> tuple[Array, Array]:
+            return jnp.where(item < 0, item, get(before, item)), item
+
+        def mark(slot: Array, flags: Array) -> Array:
+            return put(flags, jnp.where(get(took, slot), get(items, slot), -1), True)
+
+        _, items = self.take_turns(pop, last, cells, where, length, None)
+        took = self.apply(lambda _, own: own[0] & (own[1] >= 0), len(cells), length, (where, items))
+        # -1 is clamped to the last slot, which is never in use.
+        return over_slots(length, len(cells), mark, jnp.zeros(len(stock), bool)), took
 
     def list_most(self, mask: Array, length: Array) -> tuple[Array, Array]:
         """The slots where `mask` holds, and their number. It must be false beyond `length`."""

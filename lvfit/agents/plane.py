@@ -15,6 +15,8 @@ from lvfit.agents.engine import Animal, Engine, pick
 from lvfit.agents.population import Population
 from lvfit.agents.vectors import Vector, either
 
+FAR = np.finfo(np.float32).max
+
 
 class Sighting(NamedTuple):
     """Whether an animal was found, and if so its slot and the vector to it."""
@@ -110,6 +112,33 @@ class CellList:
         return self.fold(seeker, visit, (jnp.float32(jnp.inf), jnp.int32(-1)))[1]
 
 
+class AllPairs:
+    """A cell list's `nearest`, by measuring every distance. It has no loop to hold up a GPU."""
+
+    def __init__(self, animals: Population, radius: Any) -> None:
+        self._animals, self._radius = animals, radius
+
+    def seekers(self, engine: Engine, animals: Population, looks: Array) -> Seeker:
+        return Seeker(animals.position, jnp.where(looks, 0, -1))
+
+    def nearest(self, seeker: Seeker, is_free: Callable[[Array], Any]) -> Array:
+        slots = jnp.arange(self._animals.capacity, dtype=jnp.int32)
+        distances = (self._animals.position - seeker.position).squared_length
+        open_to = self._animals.alive & is_free(slots) & (distances <= self._radius**2)
+        # The last slot is never in use, so it can stand for nobody.
+        ranks = jnp.where(open_to, distances, jnp.where(slots == slots[-1], FAR, jnp.inf))
+        slot = lax.argmin(ranks, 0, jnp.int32)
+        return jnp.where((seeker.cell >= 0) & (slot != slots[-1]), slot, -1)
+
+
+def _index(
+    engine: Engine, size: float, seekers: Population, targets: Population, radius: Any, spread: bool
+) -> AllPairs | CellList:
+    if seekers.capacity * targets.capacity <= engine.form.most_pairs:
+        return AllPairs(targets, radius)
+    return CellList(engine, size, targets, radius, spread)
+
+
 @dataclass(frozen=True)
 class Arena:
     """A square with reflecting walls."""
@@ -140,7 +169,7 @@ class Arena:
         self, engine: Engine, seekers: Population, targets: Population, radius: Any
     ) -> Sighting:
         """For each seeker, the nearest living target within `radius`."""
-        index = CellList(engine, self.size, targets, radius, spread=True)
+        index = _index(engine, self.size, seekers, targets, radius, spread=True)
         slots = engine.form.search(
             lambda _, own: index.nearest(own, lambda _: True),
             seekers.capacity,
@@ -162,7 +191,7 @@ class Arena:
 
         It kills if it `succeeds`. Returns the prey afterwards, the targets, and who killed.
         """
-        index = CellList(engine, self.size, prey, radius, spread=False)
+        index = _index(engine, self.size, hunters, prey, radius, spread=False)
         hunting = hunters.alive & hunts
 
         def chase(is_free: Callable[[Array], Any], own: Any) -> tuple[Array, Array]:

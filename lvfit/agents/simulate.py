@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from lvfit.agents.ensemble import Ensemble
-from lvfit.agents.hardware import hardware
+from lvfit.agents.hardware import breadth, hardware
 from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
 from lvfit.agents.stepping import Record
@@ -101,13 +101,15 @@ def simulate(
         f"{runs:,} runs of {steps:,} steps",
         "record fewer steps with `every`, or use fewer runs",
     )
-    machine, schedule = hardware(device, form), Schedule(interventions, runs)
+    machine, schedule = hardware(device, form, runs * breadth(model)), Schedule(interventions, runs)
     numbers = first_run + np.arange(runs)
     ensemble = Ensemble(model, seed, numbers, machine, schedule, buffer)
     columns, stopped = _Columns(runs, steps, every), threading.Event()
 
     if machine.form == "array":
-        threads, size = len(machine.devices), ensemble.group_size
+        # Two batches a device, so that it computes one while the host files the other.
+        threads = 2 * len(machine.devices)
+        size = min(ensemble.group_size, -(-runs // len(machine.devices)))
     else:
         threads = ensemble.threads_that_fit(threads)
         lanes = max(threads, len(machine.devices))
@@ -117,10 +119,10 @@ def simulate(
     def work(start: int) -> None:
         rows = np.arange(start, min(start + size, runs))
         on = machine.devices[start // size % len(machine.devices)]
-        for done, _, record in ensemble.unfold(rows, [steps], on):
+        for part, done, _, record in ensemble.unfold(rows, [steps], on):
             if stopped.is_set():
                 return
-            columns.add(slice(start, start + size), done, record)
+            columns.add(slice(part[0], part[-1] + 1), done, record)
             advance(record.states["prey"].size)
 
     with progress(f"simulating {model.name}", runs * (steps + 1)) as advance:

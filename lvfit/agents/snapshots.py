@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from lvfit.agents.ensemble import Ensemble
-from lvfit.agents.hardware import hardware
+from lvfit.agents.hardware import breadth, hardware
 from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
 from lvfit.agents.population import Population, World
@@ -74,14 +74,15 @@ def snapshots(
     form: str | None = None,
 ) -> list[Snapshot]:
     """The world of run number `run` after each of `steps`, exactly as `simulate` has it."""
-    model, machine = as_model(model), hardware(device, form)
+    model = as_model(model)
+    machine = hardware(device, form, breadth(model))
     wanted = sorted({whole("a step", step, 0, MOST_STEPS) for step in np.ravel(steps).tolist()})
     numbers = np.array([whole("run", run, 0, 2**32 - 1)])
     ensemble = Ensemble(model, valid_seed(seed), numbers, machine, Schedule(interventions, 1))
     require_memory(ensemble.world_bytes * len(wanted), f"{len(wanted):,} snapshots", "take fewer")
     found: list[Snapshot] = []
     with progress(f"simulating {model.name}", len(wanted)) as advance:
-        for done, worlds, _ in ensemble.unfold(np.arange(1), wanted, machine.devices[0]):
+        for _, done, worlds, _ in ensemble.unfold(np.arange(1), wanted, machine.devices[0]):
             if done == wanted[len(found)]:
                 found.append(snapshot_of(model, jax.device_get(worlds), done))
                 advance(1)

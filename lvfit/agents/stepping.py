@@ -137,9 +137,8 @@ def advancer(form_name: str) -> Callable[..., Any]:
 
             def unfinished(state: Progress) -> Array:
                 done, world, _, _ = state
-                if form is ArrayForm:
-                    return done < steps  # The same for all runs, which keeps them in step.
-                return (done < steps) & used & (world.prey.wanted + world.predator.wanted == 0)
+                overflowed = form.in_any_run(world.prey.wanted + world.predator.wanted > 0)
+                return (done < steps) & form.in_any_run(used) & ~overflowed
 
             _, row, scratch = jax.eval_shape(step, jnp.int32(0), world, [])
             blank = jax.tree.map(lambda value: jnp.zeros(STRETCH, value.dtype), row)

@@ -32,15 +32,13 @@ def _series(file: Path, where: list[str] | None, **columns: Any) -> Any:
 
 
 def _destination(out: Path | None, *sources: Any) -> Path | None:
-    from lvfit.core.files import output_file
+    from lvfit.core.files import output_file, refuse_replacing
+    from lvfit.series.read import files_behind
 
-    if (
-        out
-        and out.exists()
-        and any(own and Path(own).exists() and out.samefile(own) for own in sources)
-    ):
-        raise InputError(f"--out would overwrite the data in {out}; choose another name")
-    return out and output_file(out, (".nc",))
+    if out is not None:
+        out = output_file(out, (".nc",))
+        refuse_replacing(out, *(file for one in sources if one for file in files_behind(one)))
+    return out
 
 
 def _finish(
@@ -242,7 +240,7 @@ def response(
             },
         )
         design |= (
-            {"steps": round(o.number("--duration", duration) / data.step_length)}
+            {"steps": round(o.positive("--duration", duration) / data.step_length)}
             if duration
             else {}
         )

@@ -22,7 +22,7 @@ def _own_class(name: str, base: type) -> Any:
         raise InputError(f"there is no file {path}")
     source = path.read_bytes()
     module = ModuleType(f"lvfit_user_{hashlib.sha256(source).hexdigest()[:12]}")
-    vars(module).update(__file__=str(path), __lvfit_source__=source)
+    module.__file__ = str(path)
     sys.modules[module.__name__] = module
     sys.path.append(str(path.resolve().parent))
     try:

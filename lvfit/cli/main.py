@@ -1,12 +1,11 @@
-"""The `lvfit` command: its subcommands, its exit statuses and its compilation cache."""
+"""The `lvfit` command: its subcommands and its exit statuses."""
 
-import os
 import sys
 from typing import Annotated, NoReturn
 
 import typer
 
-from lvfit.cli import agent_commands, data_commands, equation_commands, sweep_command
+from lvfit.cli import agent_commands, data_commands, equation_commands, process, sweep_command
 from lvfit.cli.output import report_failure
 from lvfit.core.errors import ComputationError, InputError
 from lvfit.core.version import __version__
@@ -54,16 +53,6 @@ def lvfit(
     """
 
 
-def _keep_compiled_code() -> None:
-    """JAX reads these when it is imported. A user's own settings win."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.environ.get("LVFIT_CACHE", os.path.join(home, "lvfit"))
-    if folder:
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES", "-1")
-
-
 def run(arguments: list[str]) -> int:
     """Exit status 0 for an answer, 1 for a failed computation and 2 for bad input."""
     try:
@@ -79,6 +68,8 @@ def run(arguments: list[str]) -> int:
     except (KeyboardInterrupt, typer.Abort):
         return report_failure("interrupted", 130, arguments)
     except Exception as error:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            return report_failure("the device ran out of memory; try --device cpu", 1, arguments)
         # Typer's usage errors have no public base class.
         if getattr(error, "exit_code", None) != 2 or not hasattr(error, "format_message"):
             raise
@@ -86,5 +77,5 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    _keep_compiled_code()
+    process.prepare()
     sys.exit(run(sys.argv[1:]))

@@ -1,11 +1,22 @@
 """Options that several commands share, and the parsing of their values."""
 
+import math
+import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from lvfit.core.errors import InputError
+
+
+def leave_gpus_alone(device: str | None) -> str | None:
+    """Otherwise JAX starts every GPU, which takes seconds and some of its memory."""
+    if device == "cpu" and "jax" not in sys.modules:
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    return device
+
 
 Model = Annotated[
     str, Argument(help="steppe, wolf-sheep, well-mixed, rabbit-fox, herds, or file.py:Class.")
@@ -26,7 +37,7 @@ Fix = Annotated[
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Runs = Annotated[int, Option(help="Number of runs.")]
 Steps = Annotated[int | None, Option(help="Steps in a run. By default, what suits the model.")]
-Device = Annotated[str, Option(help="auto, cpu or gpu.")]
+Device = Annotated[str, Option(help="auto, cpu or gpu.", callback=leave_gpus_alone)]
 Plot = Annotated[Path | None, Option(help="Draw a figure to this .png, .pdf or .svg file.")]
 Response = Annotated[
     str | None, Option(help="Another functional response for rosenzweig-macarthur, such as ivlev.")
@@ -89,6 +100,12 @@ def number(name: str, text: str) -> float:
         return int(text) if text.strip().isdecimal() else float(text)
     except ValueError:
         raise InputError(f"{name} must be a number, not {text!r}") from None
+
+
+def positive(name: str, text: str) -> float:
+    if not 0 < (value := number(name, text)) < math.inf:
+        raise InputError(f"{name} must be a finite number above 0, not {text}")
+    return value
 
 
 def numbers(name: str, text: str | None) -> Any:

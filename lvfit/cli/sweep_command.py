@@ -63,7 +63,9 @@ def sweep(
     ] = None,
     scheduler: Annotated[str | None, Option(help="A Dask scheduler's address.")] = None,
     workers: Annotated[int | None, Option(help="Threads. By default one a core.")] = None,
-    device: Annotated[str | None, Option(help="auto, cpu or gpu.")] = None,
+    device: Annotated[
+        str | None, Option(help="auto, cpu or gpu.", callback=o.leave_gpus_alone)
+    ] = None,
     plot: o.Plot = None,
     as_json: o.Json = False,
 ) -> None:

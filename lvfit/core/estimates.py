@@ -37,7 +37,10 @@ class Estimate:
     @property
     def interval(self) -> str:
         if self.lower is None:
-            return "no bounds" if self.upper is None else f"up to {number(self.upper)}"
+            if self.upper is not None:
+                return f"up to {number(self.upper)}"
+            # What the data leave open at both ends has no estimate either.
+            return "no bounds" if self.estimate is None else "not computed"
         if self.upper is None:
             return f"{number(self.lower)} or more"
         return f"{number(self.lower)} to {number(self.upper)}"

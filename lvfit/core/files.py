@@ -14,6 +14,7 @@ import numpy as np
 from lvfit.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
+being_written: set[Path] = set()  # For whoever must stop the process at once.
 
 
 def existing_file(path: Path) -> Path:
@@ -44,11 +45,19 @@ def output_file(path: PathLike, suffixes: Collection[str]) -> Path:
     return file
 
 
+def refuse_replacing(file: Path, *inputs: PathLike | None) -> None:
+    """An output never takes the place of an input."""
+    sources = [Path(source).expanduser() for source in inputs if source]
+    if file.exists() and any(source.exists() and file.samefile(source) for source in sources):
+        raise InputError(f"writing {file} would overwrite the data in it; choose another name")
+
+
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, and move it into place if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".lvfit-{secrets.token_hex(8)}.partial")
+    being_written.add(scratch)
     try:
         yield scratch
         with scratch.open("rb+") as written:
@@ -56,6 +65,7 @@ def atomically(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+        being_written.discard(scratch)
 
 
 def plain(value: Any) -> Any:

@@ -9,6 +9,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 import jax
 import numpy as np
 
+from lvfit.core.devices import cpu
+from lvfit.core.progress import work_clock
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _compile_times: list[float] = []
@@ -61,7 +64,7 @@ class Kernel:
         self._locks: dict[Any, threading.Lock] = {}
 
     def __call__(self, *arguments: Any, device: Any = None) -> Any:
-        device = device or jax.devices("cpu")[0]
+        device = device or cpu()
         leaves, structure = jax.tree.flatten(arguments)
         signature = (device, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
         with jax.enable_x64(self._x64), jax.default_device(device):
@@ -69,7 +72,8 @@ class Kernel:
                 with self._locks.setdefault(signature, threading.Lock()):
                     if signature not in self._compiled:
                         began = time.perf_counter()
-                        self._compiled[signature] = self._compile(arguments, device)
+                        with work_clock.stopped():
+                            self._compiled[signature] = self._compile(arguments, device)
                         _compile_times.append(time.perf_counter() - began)
             return self._compiled[signature](*arguments)
 

@@ -3,8 +3,11 @@
 import math
 import mmap
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,17 +17,56 @@ from lvfit.core.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+MEMBERSHIP, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def _group_limits(controller: str, *names: str) -> Iterator[list[str]]:
+    """The words in these files, for this process's control group and each that contains it."""
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(",") or not controllers:  # Version 2 names none.
+            inner = Path(group.lstrip("/"))
+            for folder in (CONTROL_GROUPS / controllers / part for part in (inner, *inner.parents)):
+                with suppress(OSError):
+                    yield [word for name in names for word in (folder / name).read_text().split()]
+
+
+def _from_slurm(name: str) -> float:
+    """Infinite if it is not set, or is Slurm's 0 for all."""
+    value = os.environ.get(name, "")
+    return int(value) or math.inf if value.isdecimal() else math.inf
 
 
 def cores() -> int:
+    """The cores that this process may use, within a container's or a Slurm job's limit."""
+    return int(
+        min(_own_cores(), _from_slurm("SLURM_CPUS_PER_TASK"), _from_slurm("SLURM_CPUS_ON_NODE"))
+    )
+
+
+@cache
+def _own_cores() -> int:
+    quotas = [*_group_limits("cpu", "cpu.max")]
+    quotas += _group_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    shares = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdecimal()]
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
+        return min([len(os.sched_getaffinity(0)), *shares])
     return os.cpu_count() or 1
 
 
 def memory_budget() -> int:
-    """Bytes that one request may use: half the memory, which leaves room to write a result."""
-    return psutil.virtual_memory().total // 2
+    """Bytes that one request may use: half the memory, which leaves room to write a result.
+
+    The memory is the least of the machine's, the container's and the Slurm job's.
+    """
+    found = [
+        *_group_limits("memory", "memory.max"),
+        *_group_limits("memory", "memory.limit_in_bytes"),
+    ]
+    by_cores = _from_slurm("SLURM_MEM_PER_CPU") * _from_slurm("SLURM_CPUS_ON_NODE")
+    job = 2**20 * min(_from_slurm("SLURM_MEM_PER_NODE"), by_cores)
+    limits = [int(words[0]) for words in found if words[0].isdecimal()]
+    return int(min([psutil.virtual_memory().total, job, *limits])) // 2
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:

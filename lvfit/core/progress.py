@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,31 @@ from tqdm import tqdm
 _hidden = 0
 _lock = threading.Lock()
 _shown: list[tqdm] = []
+
+
+class _WorkClock:
+    """Seconds in which nothing was being compiled. Only those say how fast the work goes."""
+
+    def __init__(self) -> None:
+        self._compilers, self._lost, self._since = 0, 0.0, 0.0
+
+    def now(self) -> float:
+        return (self._since if self._compilers else time.monotonic()) - self._lost
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        with _lock:
+            self._since = self._since if self._compilers else time.monotonic()
+            self._compilers += 1
+        try:
+            yield
+        finally:
+            with _lock:
+                self._compilers -= 1
+                self._lost += 0 if self._compilers else time.monotonic() - self._since
+
+
+work_clock = _WorkClock()
 
 
 @contextmanager
@@ -28,7 +54,7 @@ def quiet() -> Iterator[None]:
 @contextmanager
 def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar. Bars started inside this one stay hidden."""
-    layout = "{desc}: {percentage:3.0f}% {bar} {elapsed}, {remaining} left"
+    layout = "{desc}: {percentage:3.0f}% {bar} {elapsed}{postfix}"
     bar = tqdm(
         desc=label,
         total=total,
@@ -40,8 +66,15 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[[float
         disable=_hidden > 0,
     )
 
+    first: list[float] = []  # When the first part was done, and how much. It bears the set-up.
+
     def advance(amount: float) -> None:
         with _lock:
+            done, now = bar.n + amount, work_clock.now()
+            first.extend([] if first else [now, done])
+            if total and now - first[0] > 0.5 and done - first[1] > 0.02 * total:
+                left = (now - first[0]) * (total - done) / (done - first[1])
+                bar.set_postfix_str(f"{tqdm.format_interval(max(left, 0))} left", refresh=False)
             bar.update(amount)
         heartbeat()
 

@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 from scipy.interpolate import CubicHermiteSpline
 
+from lvfit.core.devices import in_double_precision
 from lvfit.core.errors import ComputationError, InputError, choose
 from lvfit.core.estimates import Threshold
 from lvfit.core.kernels import Kernel, in_batches
@@ -139,7 +140,7 @@ def _checked_start(model: Equations, start: Sequence[float]) -> np.ndarray:
     named = zip(model.states, start, strict=True)
     state = np.array([Parameter(at_least=0).checked(f"the start of {n}", v) for n, v in named])
     if not state.all():
-        with jax.enable_x64(True):
+        with in_double_precision():
             inflow = np.array(model.drift(list(jnp.maximum(state, 1e-150))))[state == 0]
         if (inflow > 1e-50).any():
             raise InputError("a state that grows from zero must start above zero")

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lvfit.core.devices import in_double_precision
 from lvfit.core.errors import InputError, choose
 from lvfit.core.estimates import Threshold
 from lvfit.core.kernels import Kernel, in_batches, once
@@ -93,14 +94,16 @@ def threshold_function(
     name = choose("parameter", parameter or model.hopf_parameter, model.declared)
     if hopf(model, name).status != "found":
         raise InputError(f"{model!r} has no Hopf point in {name}")
-    if states_its_own(type(model), name):
 
-        def direct(values: Mapping[str, Any]) -> Array:
-            inverse = model.unchecked(model.parameters | dict(values)).inverse_threshold()
-            return 1 / jnp.maximum(jnp.asarray(inverse), 0)
+    def threshold(values: Mapping[str, Any]) -> Array:
+        for given in values:
+            choose(f"parameter of {model.name}", given, model.declared)
+        if not states_its_own(type(model), name):
+            return _track(model, name, nearest_hopf(model, name), values)
+        inverse = model.unchecked(model.parameters | dict(values)).inverse_threshold()
+        return 1 / jnp.maximum(jnp.asarray(inverse), 0)
 
-        return direct
-    return lambda values: _track(model, name, nearest_hopf(model, name), values)
+    return threshold
 
 
 @once
@@ -168,7 +171,7 @@ def sensitivities(model: Equations, parameter: str | None = None) -> dict[str, d
     others = {
         own: value for own, value in model.parameters.items() if own != name and np.isfinite(value)
     }
-    with jax.enable_x64(True):
+    with in_double_precision():
         slopes, value = jax.jit(jax.jacfwd(lambda values: (function(values),) * 2, has_aux=True))(
             {own: float(v) for own, v in others.items()}
         )

@@ -12,7 +12,8 @@ import xarray as xr
 from lvfit.core.errors import InputError
 from lvfit.core.text import counted
 from lvfit.series import schema
-from lvfit.series.summary import coexisting, period_and_lag
+from lvfit.series.periods import swing_of
+from lvfit.series.summary import coexisting
 
 ENOUGH_RUNS = 8
 BLOCKS = 20
@@ -70,9 +71,13 @@ class Data:
 
     @cached_property
     def period(self) -> float:
-        """The median period of the longest runs, or NaN."""
+        """A time scale for the fit: the median period that the longest runs suggest, or NaN."""
         longest = sorted(self.runs, key=len)[-20:]
-        periods = [period_and_lag(run.time, *self.species(run).T)[0] for run in longest]
+        swings = [[swing_of(run.time, counts) for counts in self.species(run).T] for run in longest]
+        periods = [
+            max(pair, key=lambda swing: (swing.is_clear, swing.cycles > 0)).period
+            for pair in swings
+        ]
         return float(np.nanmedian(periods)) if np.isfinite(periods).any() else np.nan
 
     def species(self, run: Run) -> np.ndarray:

@@ -18,6 +18,7 @@ Quantity = Callable[[np.ndarray], np.ndarray]
 
 REACH = 7.0  # An interval that passes this distance, a factor of 1,000, is open.
 ENOUGH_CLUSTERS = 6
+ONE_CLUSTER = 0.25  # Degrees of freedom below which a sandwich is one outlier, not a variance.
 ENOUGH_OBSERVATIONS = 200
 
 
@@ -128,7 +129,7 @@ class Uncertainty:
         direction, objective = self._direction(gradient), self.optimum.objective
         inflation, freedom = self._sandwich(direction)
         plenty = freedom >= ENOUGH_CLUSTERS and objective.observations >= ENOUGH_OBSERVATIONS
-        if not self._is_regular(direction, gradient):
+        if freedom < ONE_CLUSTER or not self._is_regular(direction, gradient):
             inflation, plenty = self._overall_inflation, False
         if plenty:
             return float(stats.t.ppf(0.975, freedom) * np.sqrt(max(inflation, 0.1)))

@@ -13,7 +13,7 @@ from lvfit.core.kernels import Kernel, once
 from lvfit.equations.model import Equations
 from lvfit.inference.data import Data
 from lvfit.inference.unknowns import of_parameters
-from lvfit.series.summary import evenly_spaced
+from lvfit.series.periods import evenly_spaced
 
 POINTS = 256
 ATTEMPTS = 40

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from lvfit.core.devices import cpu
 from lvfit.core.machine import cores
 from lvfit.core.progress import heartbeat
 from lvfit.inference.terms import BATCH, Term
@@ -43,7 +43,7 @@ class Objective:
     observations: int
     fixed: Mapping[str, float] = field(default_factory=dict)
     settings: Mapping[str, float] = field(default_factory=lambda: {"stride": 1.0})
-    device: Any = field(default_factory=lambda: jax.devices("cpu")[0])
+    device: Any = field(default_factory=cpu)
     pool: Any = None  # Where several optimisations share their batches.
 
     @cached_property

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import optax
 
+from lvfit.core.devices import in_double_precision
 from lvfit.core.kernels import Kernel
 from lvfit.inference.objective import Slope
 
@@ -30,7 +31,7 @@ class Minimum(NamedTuple):
 
 @cache
 def _blank_memory(length: int) -> Any:
-    with jax.enable_x64(True):
+    with in_double_precision():
         return jax.tree.map(np.asarray, _lbfgs.init(np.zeros(length)))
 
 

@@ -12,6 +12,7 @@ import xarray as xr
 from jax import Array, lax
 from scipy import optimize, stats
 
+from lvfit.core.devices import in_double_precision
 from lvfit.core.errors import ComputationError, InputError, choose, valid_seed, whole
 from lvfit.core.kernels import Kernel, in_batches
 from lvfit.core.machine import in_threads
@@ -109,7 +110,7 @@ def _stretch_kernel(log_density: Callable[[Array], Array]) -> Kernel:
 
 
 def _fresh_tuning() -> Any:
-    with jax.enable_x64(True):
+    with in_double_precision():
         return jax.tree.map(np.asarray, dual_averaging_adaptation(ACCEPTANCE)[0](0.3))
 
 

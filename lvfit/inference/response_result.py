@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from lvfit.core.devices import in_double_precision
+from lvfit.core.errors import InputError
 from lvfit.core.estimates import Estimate
 from lvfit.core.files import plain
 from lvfit.core.kernels import Kernel, once
@@ -35,6 +36,19 @@ class Difference:
 
     def to_dict(self) -> dict[str, Any]:
         return dict(vars(self))
+
+
+def _amounts(**given: Any) -> tuple[np.ndarray, ...]:
+    try:
+        arrays = np.broadcast_arrays(*(np.asarray(values, float) for values in given.values()))
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{', '.join(given)} must be numbers of matching shapes: {error}"
+        ) from None
+    for name, values in zip(given, arrays, strict=True):
+        if (faulty := ~(np.isfinite(values) & (values >= 0))).any():
+            raise InputError(f"{name} must be finite and at least 0, not {values[faulty][0]:g}")
+    return arrays
 
 
 @once
@@ -64,14 +78,14 @@ class ResponseFit(Result):
 
     def rate(self, prey: Any, predators: Any = 1) -> np.ndarray:
         """Kills per predator per unit time."""
-        with jax.enable_x64(True):
-            prey, predators = jnp.asarray(prey, float), jnp.asarray(predators, float)
+        with in_double_precision():
+            prey, predators = map(jnp.asarray, _amounts(prey=prey, predators=predators))
             rivals = jnp.maximum(predators - 1, 0)
             return np.asarray(response_named(self.form).rate(self.values, prey, predators, rivals))
 
     def expected(self, offered: Any, predators: Any = 1, duration: Any = 1) -> np.ndarray:
         """The mean number eaten in a trial, allowing for depletion if the trials had it."""
-        given = np.broadcast_arrays(*(np.asarray(v, float) for v in (offered, predators, duration)))
+        given = _amounts(offered=offered, predators=predators, duration=duration)
         columns = dict(zip(("offered", "predators", "duration"), map(np.ravel, given), strict=True))
         form = feeding.Form(response_named(self.form), self.trials.replaced, False)
         values, rows = np.array([self.values[name] for name in form.parameters]), given[0].size

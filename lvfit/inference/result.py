@@ -13,7 +13,7 @@ import xarray as xr
 
 from lvfit.core.errors import ComputationError, choose
 from lvfit.core.estimates import Estimate
-from lvfit.core.files import PathLike, output_file, plain
+from lvfit.core.files import PathLike, output_file, plain, refuse_replacing
 from lvfit.core.text import number, table
 from lvfit.inference import bootstrap, differentiable
 from lvfit.inference.intervals import BetterOptimum, Uncertainty
@@ -188,6 +188,7 @@ class Result:
     def save(self, path: PathLike) -> Path:
         """Write the fit with its data to a `.nc` file, which `lvfit.read` opens."""
         file = output_file(path, (".nc",))
+        refuse_replacing(file, self._stored()[0].encoding.get("source"))
         record = {
             "fit_format_version": FIT_FORMAT_VERSION,
             "versions": schema.versions(),

@@ -7,7 +7,7 @@ import numpy as np
 from lvfit.equations.model import Equations, Sketch
 from lvfit.inference.data import Data
 from lvfit.inference.matching import matched_starts
-from lvfit.series.summary import evenly_spaced
+from lvfit.series.periods import evenly_spaced
 
 
 def frequency(data: Data) -> float:

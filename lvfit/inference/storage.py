@@ -50,7 +50,8 @@ def _response(record: dict[str, Any]) -> ResponseFit:
 
 def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | ResponseFit:
     """`equations` supplies a class of the user's own, which the file cannot hold."""
-    series = dataset.copy()
+    series = dataset.drop_encoding()
+    series.attrs = dict(series.attrs)
     record = json.loads(series.attrs.pop("fit"))
     if record["fit_format_version"] > FIT_FORMAT_VERSION:
         raise InputError(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lvfit.core.devices import in_double_precision
 from lvfit.core.kernels import Kernel, in_batches
 
 BATCH = 16
@@ -97,7 +98,7 @@ class Term:
 
     @cached_property
     def arrays(self) -> Any:
-        with jax.enable_x64(True):
+        with in_double_precision():
             return jax.tree.map(jnp.asarray, padded(self.columns, padded_length(self.rows)))
 
     def all_settings(self, settings: Settings) -> Settings:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lvfit.core.devices import in_double_precision
 from lvfit.inference.comparison import Comparison
 from lvfit.inference.fitted import Fit
 from lvfit.inference.response_result import ResponseFit
@@ -37,7 +37,7 @@ def _kill_rate(fit: Fit, prey: np.ndarray) -> np.ndarray:
     """Per predator, with the other states at their means."""
     means = np.where(np.isnan(fit.data.means), fit.first_states[0], fit.data.means)
     state = dict(zip(fit.data.states, means, strict=True)) | {"prey": prey}
-    with jax.enable_x64(True):
+    with in_double_precision():
         kills = fit.model.events(*state.values()).get("kills")
         return prey * np.nan if kills is None else np.asarray(kills.rate) / state["predator"]
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from lvfit.core.devices import in_double_precision
 from lvfit.core.errors import ComputationError, InputError
 from lvfit.equations.model import Equations
 from lvfit.equations.solve import solve
@@ -107,7 +107,7 @@ def _flow(ax: Axes, model: Equations, prey_top: float, predator_top: float) -> N
     prey, predator = np.meshgrid(
         *(np.linspace(top / 400, top, 120) for top in (prey_top, predator_top))
     )
-    with jax.enable_x64(True):
+    with in_double_precision():
         drift = dict(
             zip(
                 model.states,
@@ -201,6 +201,10 @@ def forecast(fit: Fit, predicted: xr.Dataset, *, ax: Axes | None = None) -> Axes
             lw=0,
         )
     highest = max(float(predicted[f"{name}_upper"].max()) for name in COLOURS)
-    ax.set_ylim(top=max(ax.get_ylim()[1], 1.15 * highest))
+    lowest = min(float(predicted[f"{name}_lower"].min()) for name in COLOURS)
+    bottom, top = ax.get_ylim()
+    if ax.get_yscale() == "log" and lowest <= 0:  # The risk of extinction must show.
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(bottom)), linscale=0.4)
+    ax.set_ylim(min(bottom, lowest / 1.2), max(top, 1.15 * highest))
     ax.axvline(float(predicted["time"][0]), color=GREY, lw=0.6)
     return finish(ax, ax.get_xlabel(), "Population", "Populations and forecast", columns=3)

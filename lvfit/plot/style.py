@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lvfit.core.files import PathLike, atomically, output_file
+from lvfit.plot.fonts import add_fonts, drawing
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 PALETTE = (
@@ -60,6 +61,7 @@ def finish(ax: Axes, x: str, y: str, title: str | None = None, columns: int = 1)
         titled(ax, title)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize=8, framealpha=0.85, edgecolor="none", ncols=columns)
+    add_fonts(ax)
     return ax
 
 
@@ -81,6 +83,6 @@ def time_label(attributes: Any) -> str:
 def save(figure: Any, path: PathLike, dpi: int = 200) -> Path:
     """Write a figure, or the figure of some axes, as PNG, PDF or SVG, whole or not at all."""
     file = output_file(path, SUFFIXES)
-    with atomically(file) as scratch:
+    with atomically(file) as scratch, drawing(figure.figure):
         figure.figure.savefig(scratch, format=file.suffix[1:].lower(), dpi=dpi)
     return file

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -20,7 +20,7 @@ from lvfit.series.tables.numerals import to_number
 from lvfit.series.write import netcdf_bytes
 
 MANIFEST = "sweep.json"
-SWEEP_FORMAT_VERSION = 1
+SWEEP_FORMAT_VERSION = 2
 DIGEST = 32  # A piece ends with the SHA-256 of the rest, which NetCDF readers ignore.
 
 
@@ -42,6 +42,7 @@ class Store:
     folder: Path
     settings: dict[str, Any]
     runs: int
+    origin: dict[str, Any] | None = None  # The rules and arithmetic. Version 1 lacks it.
 
     @classmethod
     def open(cls, folder: Path) -> "Store":
@@ -52,7 +53,8 @@ class Store:
                 requested = [
                     int(path.name.removeprefix("runs-")) for path in folder.glob("runs-[0-9]*")
                 ]
-                return cls(folder, manifest["settings"], max([manifest["runs"], *requested]))
+                runs = max([manifest["runs"], *requested])
+                return cls(folder, manifest["settings"], runs, manifest.get("origin"))
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder / MANIFEST} is damaged: {error}") from None
         raise InputError(f"{folder} has sweep format version {version}; upgrade lvfit")
@@ -100,6 +102,11 @@ def named(faults: list[tuple[Piece, str]], most: int = 8) -> str:
     return ", ".join(listed) + (f", and {len(faults) - most:,} more" if len(faults) > most else "")
 
 
+def axis_name(parameter: str, results: Container[Any]) -> str:
+    """The name of a parameter's dimension, which cannot be that of a result."""
+    return f"{parameter}_parameter" if parameter in results else parameter
+
+
 def read_sweep(folder: Path, where: Mapping[str, Any] | None = None) -> xr.Dataset:
     """All pieces as one Dataset, with a dimension for each varied parameter not in `where`."""
     store = Store.open(folder)
@@ -125,6 +132,7 @@ def read_sweep(folder: Path, where: Mapping[str, Any] | None = None) -> xr.Datas
         name: values for axis, (name, values) in enumerate(store.axes.items()) if axis not in chosen
     }
     first, shape = store.load(pieces[0]), tuple(map(len, axes.values()))
+    axes = {axis_name(name, first.variables): values for name, values in axes.items()}
     require_memory(first.nbytes * len(pieces), "this sweep", "open a part of it with `where`")
     arrays = {
         name: np.empty(

@@ -9,15 +9,15 @@ import numpy as np
 import xarray as xr
 
 from lvfit.core.errors import InputError, choose
-from lvfit.core.files import existing_file
+from lvfit.core.files import PathLike, existing_file
 from lvfit.core.text import listing
 from lvfit.series import schema
+from lvfit.series.pieces import MANIFEST, read_sweep
 from lvfit.series.tables.columns import Choices, is_none
 from lvfit.series.tables.layout import open_table
 from lvfit.series.tables.numerals import to_number
-from lvfit.series.pieces import MANIFEST, read_sweep
-from lvfit.series.tables.table import Column
 from lvfit.series.tables.reshape import series_from
+from lvfit.series.tables.table import Column
 
 STUDY_RUNS = "runs.nc"
 
@@ -30,6 +30,12 @@ def open_netcdf(path: Path) -> xr.Dataset:
         raise InputError(f"{path} is damaged or is not NetCDF") from None
     schema.check_version(dataset.attrs.get("format_version", 0), path.name)
     return dataset
+
+
+def files_behind(source: PathLike) -> list[Path]:
+    """The files that reading this file or folder would open."""
+    path = Path(source).expanduser()
+    return [path, path / STUDY_RUNS, path / MANIFEST, *path.glob("pieces/*")]
 
 
 def _selected(series: xr.Dataset, where: Mapping[Any, Any]) -> xr.Dataset:
@@ -108,7 +114,7 @@ def from_arrays(time: Any, prey: Any = None, predator: Any = None, **others: Any
         raise InputError("some times are masked; every count needs its time")
     given = {"prey": prey, "predator": predator, **others}
     try:
-        variables = {
+        variables: dict[str, Any] = {
             name: (schema.DIMS, np.atleast_2d(np.ma.asarray(values, float).filled(np.nan)))
             for name, values in given.items()
             if values is not None

@@ -19,11 +19,11 @@ from lvfit.series.tables.table import Column, Table
 
 COLUMNS = ("offered", "eaten", "predators", "duration")
 # Names that are wholly of these words, or mark an identifier, are not a number of predators.
-BYSTANDERS = frozenset(
+BYSTANDERS = names.word_set(
     "trial replicate rep run block batch tank arena dish cage plot site row obs observation no nr "
     "day date year month week hour h min time duration temp temperature c ph light salinity volume "
     "ml l area prey alive remaining left surviving survivor survived final not uneaten dead eaten "
-    "initial start offered density x".split()
+    "initial start offered x"
 )
 
 

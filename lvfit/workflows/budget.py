@@ -34,13 +34,13 @@ def _agents_own(model: type[AgentModel] | None, series: xr.Dataset) -> dict[str,
     return named | {"cells": given["size"] ** 2, "grass_regrowth": given["grass_regrowth"]}
 
 
-def _design(model: Pasture, seed: int) -> xr.Dataset:
+def _design(model: Pasture, seed: int, device: str) -> xr.Dataset:
     """Free runs, and runs held across the counts that those reach.
 
     Along a free cycle the states move together, and the animals' clustering with them. Held
     runs tell their effects apart.
     """
-    free = simulate(model, runs=FREE_RUNS, seed=seed, interventions=[IDLE])
+    free = simulate(model, runs=FREE_RUNS, seed=seed, interventions=[IDLE], device=device)
     together = free.where((free["prey"] > 0) & (free["predator"] > 0))
     random, plan = np.random.default_rng(seed), []
     for species in SPECIES:
@@ -53,6 +53,7 @@ def _design(model: Pasture, seed: int) -> xr.Dataset:
         seed,
         first_run=FREE_RUNS,
         interventions=plan,
+        device=device,
     )
     free, held = EnergyBudget.completed(free), EnergyBudget.completed(held)
     settled = held.isel(time=slice(model.study_steps // 20, None))
@@ -76,8 +77,12 @@ def fit_energy_budget(
 
     `source` is a grid model, which is then run for the purpose, or a series of one. The agents'
     own parameters come from it, or else from `fix`. `vary` is by default the predators' gain.
+    `device` is where the agents run, or for a series where the fit does.
     """
-    series = _design(source, seed) if isinstance(source, Pasture) else read_series(source)
+    if isinstance(source, Pasture):
+        series = _design(source, seed, options.pop("device", "auto"))
+    else:
+        series = read_series(source)
     kind = (
         type(source)
         if isinstance(source, Pasture)

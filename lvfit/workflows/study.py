@@ -214,7 +214,7 @@ def study(
         thresholds |= {"refit at the threshold": hopf} if refit else {}
     if isinstance(model, Pasture):
         try:
-            budget = fit_energy_budget(model, seed=seed)
+            budget = fit_energy_budget(model, seed=seed, device=device)
             fits[budget.name], thresholds["energy budget"] = budget, budget.hopf()
         except InputError as error:
             notes.append(f"The energy budget could not be fitted: {error}.")

@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lvfit.agents.hardware import hardware
+from lvfit.agents.hardware import WORTH_A_GPU, breadth, hardware
 from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import MOST_RUNS, MOST_STEPS, as_model
+from lvfit.core.devices import local_devices
 from lvfit.core.errors import ComputationError, InputError, choose, valid_seed, whole
 from lvfit.core.files import PathLike, output_folder
 from lvfit.core.machine import require_memory
 from lvfit.core.progress import progress, say
 from lvfit.core.text import counted
 from lvfit.equations.models import as_equations
-from lvfit.series.pieces import Piece, named, read_sweep
-from lvfit.workflows.fingerprint import fingerprint
-from lvfit.workflows.sweep_folder import claim, tidy
+from lvfit.series.pieces import MANIFEST, Piece, Store, named, read_sweep
+from lvfit.workflows.sweep_folder import claim, extend, tidy
 from lvfit.workflows.sweep_job import Job
+from lvfit.workflows.sweep_origin import Origin
+from lvfit.workflows.sweep_resuming import check_same_numbers, on_one_kind_of_device
 
 STORES = ("series", "summary", "fit")
 MOST_PIECES = 1_000_000
@@ -75,6 +77,20 @@ def _grid(model: AgentModel, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
     return axes
 
 
+def _name_of(kind: Any) -> str:
+    return kind.name if kind.__module__.startswith("lvfit.") else kind.__name__
+
+
+def _form(model: AgentModel, runs: int, device: str, folder: Path, on_cluster: bool) -> str:
+    """Left to choose, a sweep goes on as it began. A cluster may have GPUs that we lack."""
+    if choose("device", device, ("auto", "cpu", "gpu")) != "auto" or on_cluster:
+        return "array" if device == "gpu" else "loop"
+    if (folder / MANIFEST).is_file():
+        began = Store.open(folder).settings["form"]
+        return hardware("cpu" if began == "loop" else "auto", None, WORTH_A_GPU).form
+    return hardware("auto", None, min(runs, MOST_RUNS_A_PIECE["array"]) * breadth(model)).form
+
+
 def sweep(
     model: AgentModel | type[AgentModel],
     vary: Mapping[str, Any],
@@ -101,20 +117,15 @@ def sweep(
     steps = whole("steps", model.study_steps if steps is None else steps, 1, MOST_STEPS)
     rows = steps // whole("every", every, 1, MOST_STEPS) + 2
     workers = None if workers is None else whole("workers", workers, 1, 4096)
-    # A cluster's workers may have GPUs that this machine lacks.
-    form = (
-        hardware(device).form
-        if scheduler is None
-        else "array"
-        if choose("device", device, ("auto", "cpu", "gpu")) == "gpu"
-        else "loop"
-    )
+    form = _form(model, runs, device, folder, scheduler is not None)
+    if scheduler is None:
+        local_devices(device)
     given = {name: value for name, value in model.given.items() if name not in axes}
     derived = [
         name for name, own in model.declared.items() if callable(own.default) and name not in given
     ]
     settings: dict[str, Any] = {
-        "model": fingerprint(type(model)),
+        "model": _name_of(type(model)),
         "parameters": {
             name: value for name, value in model.parameters.items() if name not in (*axes, *derived)
         },
@@ -123,7 +134,7 @@ def sweep(
         "seed": valid_seed(seed),
         "every": int(every),
         "store": choose("store", store, STORES),
-        "equations": fingerprint(equations) if store == "fit" else None,
+        "equations": _name_of(equations) if store == "fit" else None,
         "form": form,
         "runs_a_piece": int(
             np.clip(ROWS_A_PIECE[form] // rows // 8 * 8, 8, MOST_RUNS_A_PIECE[form])
@@ -140,13 +151,16 @@ def sweep(
         given,
         settings,
         equations,
-        device if scheduler is None or form == "array" else "cpu",
+        "gpu" if form == "array" else "cpu",
         workers,
     )
 
-    with _workers(scheduler) as compute:
-        kept = claim(folder, settings, runs)
+    origin, is_rounded = job.origin()
+    with _workers(scheduler, origin, is_rounded) as compute:
+        kept = claim(folder, settings, runs, origin._asdict())
         faults = [(piece, fault) for piece in kept.pieces() if (fault := kept.fault(piece))]
+        earlier = check_same_numbers(kept, job, origin, is_rounded, compute, bool(faults))
+        extend(kept)
         total, damaged = (
             cells * -(-runs // at_once),
             [piece.name for piece, fault in faults if fault == "damaged"],
@@ -157,7 +171,10 @@ def sweep(
         with progress(f"sweeping {model.name}", len(faults)) as advance:
             # Another process on the same folder may finish a piece in the meantime.
             wanted = (piece for piece, _ in faults if kept.fault(piece))
-            for piece, dataset in compute(job, wanted):
+            results = compute(job, wanted)
+            for piece, dataset in (
+                on_one_kind_of_device(results, earlier) if is_rounded else results
+            ):
                 try:
                     kept.write(piece, dataset)
                 except OSError as error:
@@ -176,9 +193,9 @@ def _here(job: Job, pieces: Iterator[Piece]) -> Iterator[tuple[Piece, xr.Dataset
         yield piece, job(piece)
 
 
-def _workers(scheduler: Any) -> Any:
+def _workers(scheduler: Any, origin: Origin, is_rounded: bool) -> Any:
     if scheduler is None:
         return nullcontext(_here)
     from lvfit.workflows.cluster import connected
 
-    return connected(scheduler)
+    return connected(scheduler, origin, is_rounded)

@@ -5,6 +5,7 @@ import os
 import secrets
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,15 @@ from lvfit.series.pieces import MANIFEST, SWEEP_FORMAT_VERSION, Store
 ABANDONED = 3600  # Seconds after which a scratch file is taken to have no writer.
 
 
-def claim(folder: Path, settings: dict[str, Any], runs: int) -> Store:
+def _comparable(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
+    plain: dict[str, Any] = settings | {"vary": list(settings["vary"].items())}
+    for name in ("model", "equations"):  # Version 1 has a digest after a class's name.
+        plain[name] = plain[name] and plain[name].split()[0]
+    parameters = {("parameter", name): value for name, value in plain.pop("parameters").items()}
+    return {("setting", name): value for name, value in plain.items()} | parameters
+
+
+def claim(folder: Path, settings: dict[str, Any], runs: int, origin: dict[str, Any]) -> Store:
     """Start the folder or join it. The manifest appears whole and once, even between processes."""
     if not (folder / MANIFEST).exists():
         foreign = [path.name for path in folder.glob("[!.]*")]
@@ -27,7 +36,12 @@ def claim(folder: Path, settings: dict[str, Any], runs: int) -> Store:
         try:
             with scratch.open("w", encoding="utf-8") as file:
                 json.dump(
-                    {"format_version": SWEEP_FORMAT_VERSION, "runs": runs, "settings": settings},
+                    {
+                        "format_version": SWEEP_FORMAT_VERSION,
+                        "runs": runs,
+                        "settings": settings,
+                        "origin": origin,
+                    },
                     file,
                     indent=2,
                 )
@@ -39,14 +53,11 @@ def claim(folder: Path, settings: dict[str, Any], runs: int) -> Store:
         finally:
             scratch.unlink(missing_ok=True)
     store = Store.open(folder)
-    ours, theirs = (
-        {**own, **own["parameters"], "vary": list(own["vary"].items()), "parameters": None}
-        for own in (settings, store.settings)
-    )
+    ours, theirs = map(_comparable, (settings, store.settings))
     if changed := [
-        f"{name} was {theirs.get(name)}, now {value}"
-        for name, value in ours.items()
-        if theirs.get(name) != value
+        f"{key[-1]} was {theirs.get(key)}, now {ours.get(key)}"
+        for key in ours | theirs
+        if theirs.get(key) != ours.get(key)
     ]:
         raise InputError(
             f"cannot resume {folder} with changed settings ({'; '.join(changed[:3])}); use another "
@@ -57,10 +68,13 @@ def claim(folder: Path, settings: dict[str, Any], runs: int) -> Store:
             f"cannot resume {folder} with fewer runs: it has {store.runs:,}, and can only be "
             "extended"
         )
-    if runs > store.runs:
+    return replace(store, runs=runs)
+
+
+def extend(store: Store) -> None:
+    if store.runs > Store.open(store.folder).runs:
         # A name cannot be half written, or overwritten by a rival.
-        (folder / f"runs-{runs}").touch()
-    return Store(folder, store.settings, runs)
+        (store.folder / f"runs-{store.runs}").touch()
 
 
 def tidy(store: Store) -> None:

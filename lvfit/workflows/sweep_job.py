@@ -15,6 +15,7 @@ from lvfit.equations.model import Equations
 from lvfit.inference.fit import fit
 from lvfit.series.pieces import Piece
 from lvfit.series.summary import summarise
+from lvfit.workflows.sweep_origin import Origin, origin_of
 
 
 def _fit_record(equations: type[Equations], series: xr.Dataset, seed: int) -> xr.Dataset:
@@ -49,13 +50,18 @@ class Job:
     device: str
     workers: int | None
 
+    def model(self, cell: tuple[int, ...]) -> AgentModel:
+        axes = zip(self.settings["vary"].items(), cell, strict=True)
+        return self.kind(**self.given | {name: values[at] for (name, values), at in axes})
+
+    def origin(self) -> tuple[Origin, bool]:
+        """Of the numbers that this machine would give, and whether rounding affects them."""
+        cells = np.ndindex(*map(len, self.settings["vary"].values()))
+        fitted = self.equations if self.settings["store"] == "fit" else None
+        return origin_of(map(self.model, cells), fitted)
+
     def __call__(self, piece: Piece) -> xr.Dataset:
-        own = self.settings
-        varied = {
-            name: values[at]
-            for (name, values), at in zip(own["vary"].items(), piece.cell, strict=True)
-        }
-        model = self.kind(**self.given | varied)
+        own, model = self.settings, self.model(piece.cell)
         with quiet():
             options = {
                 "every": own["every"],

@@ -5,6 +5,8 @@ import warnings
 import numpy as np
 import xarray as xr
 
+from lvfit.series.periods import typical
+from lvfit.series.pieces import axis_name
 from lvfit.series.summary import summarise
 
 MAPS = {
@@ -35,7 +37,8 @@ def sweep_maps(swept: xr.Dataset) -> xr.Dataset:
         warnings.simplefilter("ignore", RuntimeWarning)  # Cells in which no run has a period.
         maps = (
             swept["extinct"].mean("run"),
-            swept["period"].median("run"),
+            typical(swept["period"]),
             swept["prey_sd"].median("run"),
         )
-    return xr.Dataset(dict(zip(MAPS, maps, strict=True)))
+    renames = {str(axis): axis_name(str(axis), MAPS) for axis in maps[0].dims}
+    return xr.Dataset({name: one.rename(renames) for name, one in zip(MAPS, maps, strict=True)})

@@ -15,8 +15,9 @@ from lvfit.inference.data import Data, Run
 from lvfit.inference.estimation import prepared
 from lvfit.inference.fitted import Fit
 from lvfit.inference.regime import regime
+from lvfit.series.periods import evenly_spaced
 from lvfit.series.read import read_series
-from lvfit.series.summary import coexisting, evenly_spaced, summarise
+from lvfit.series.summary import coexisting, summarise
 
 STATISTICS = ("period", "lag", "prey_mean", "predator_mean", "prey_sd", "predator_sd")
 TOLERANCE = 0.15  # A relative difference. With enough runs, every model misses by something.

@@ -68,3 +68,10 @@ def test_the_fast_sine_is_accurate():
     angles = np.linspace(-7, 7, 2001, dtype=np.float32)
     unit = Vector.at_angle(jnp.asarray(angles))
     np.testing.assert_allclose([unit.x, unit.y], [np.cos(angles), np.sin(angles)], atol=2e-6)
+
+
+@pytest.mark.parametrize("chances", [(1.5, 0.5), (-1.0, 0.5), (0.3, 2.0)])
+def test_a_chance_beyond_its_range_leaves_the_other_alone(chances):
+    words = jnp.arange(2**16, dtype=jnp.uint32) << 8
+    won = Draws(lambda *_: words).chances(*chances)
+    assert [own.mean() for own in won] == pytest.approx(np.clip(chances, 0, 1), abs=1e-4)

@@ -15,9 +15,11 @@ SLOTS = 192
 
 
 @cache
-def searches(form):
-    def search(seekers, targets, counts, radius, succeeds):
-        engine, arena = Engine(FORMS[form](), jnp.zeros(2, jnp.uint32), jnp.int32(0)), Arena(100)
+def searches(form, most_pairs):
+    def search(inputs):
+        (seekers, targets, counts, radius, succeeds), primitives = inputs, FORMS[form]()
+        primitives.most_pairs = most_pairs
+        engine, arena = Engine(primitives, jnp.zeros(2, jnp.uint32), jnp.int32(0)), Arena(100)
         one, other = (
             engine.populate(SLOTS, count, lambda _: {"position": Vector(0.0, 0.0)}).set(
                 position=Vector(*places.T)
@@ -28,16 +30,22 @@ def searches(form):
         crowd = arena.sum_nearby(engine, one, one, radius, lambda offset, _: 1)
         return arena.nearest(engine, one, other, radius).slot, chased.slot, left.alive, crowd
 
-    return jax.jit(search)
+    def alone(*inputs):
+        found = FORMS[form].over_runs(search, jax.tree.map(lambda array: array[None], inputs))
+        return jax.tree.map(lambda array: array[0], found)
+
+    return jax.jit(alone)
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("form", "most_pairs"), [("loop", 0), ("array", 0), ("array", SLOTS**2)])
 @given(st.integers(0, 100), st.integers(0, 100), st.floats(0.5, 150), st.integers(0, 999))
-def test_cell_lists_agree_with_a_plain_loop_over_all_pairs(form, hunters, prey, radius, seed):
+def test_cell_lists_agree_with_a_plain_loop_over_all_pairs(
+    form, most_pairs, hunters, prey, radius, seed
+):
     random = np.random.default_rng(seed)
     seekers, targets = random.uniform(0, 100, (2, SLOTS, 2)).astype(np.float32)
     succeeds = random.random(SLOTS) < 0.7
-    nearest, chased, alive, crowd = searches(form)(
+    nearest, chased, alive, crowd = searches(form, most_pairs)(
         seekers, targets, jnp.array([hunters, prey]), np.float32(radius), succeeds
     )
     free = np.ones(prey, bool)

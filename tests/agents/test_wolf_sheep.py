@@ -1,3 +1,6 @@
+from functools import partial
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -97,8 +100,11 @@ def by_hand(form, sheep, wolves, steps, **parameters):
         for own, energies in zip(world, (sheep, wolves), strict=False)
     )
     world = lvfit.World(prey, predator, jnp.array([99]))
+    worlds = jax.tree.map(lambda array: array[None], world)
     for step in range(steps):
-        world, _ = next_world(FORMS[form](), model, key, jnp.int32(step), world)
+        one_step = partial(next_world, FORMS[form](), model, key, jnp.int32(step))
+        worlds, _ = FORMS[form].over_runs(one_step, worlds)
+    world = jax.tree.map(lambda array: array[0], worlds)
     return [own.energy[: own.count].tolist() for own in world[:2]]
 
 

@@ -5,6 +5,7 @@ from PIL import Image
 
 import lvfit
 from lvfit import plot
+from lvfit.plot import fonts, style
 
 
 @pytest.fixture
@@ -59,3 +60,22 @@ def test_an_animation_has_its_frames_and_they_differ(cli, tmp_path):
         first = np.asarray(film.convert("RGB"))
         film.seek(4)
         assert film.n_frames == 5 and (first != np.asarray(film.convert("RGB"))).mean() > 0.01
+
+
+def test_a_forecasts_band_reaches_zero_where_a_species_may_die_out(pelts):
+    fit = lvfit.fit("lotka-volterra", pelts.assign(prey=pelts["prey"] * 50), intervals=False)
+    predicted = fit.forecast(np.arange(1921, 1926), draws=40)
+    predicted["predator_lower"][2:] = 0
+    ax = lvfit.plot.forecast(fit, predicted)
+    corners = ax.transData.transform(ax.collections[-1].get_paths()[0].vertices)
+    assert ax.get_ylim()[0] == 0 and np.isfinite(corners).all()
+
+
+def test_characters_get_a_font_or_one_note(tmp_path, monkeypatch, recwarn):
+    said = []
+    monkeypatch.setattr(fonts, "say", said.append)
+    figure, (ax,) = style.panels()
+    ax.plot([0, 1], label="野兔 \U00013000 ⌖")  # Only Matplotlib's STIX fonts have the last.
+    lvfit.plot.save(style.finish(ax, "x", "y"), tmp_path / "a.png")
+    assert len(ax.get_legend().get_texts()[0].get_fontfamily()) > 1
+    assert len(said) <= 1 and not [one for one in recwarn if "Glyph" in str(one.message)]

@@ -153,6 +153,10 @@ class Steppe(AgentModel):
         )
         return engine.remove(wolves, dies), pool - jnp.floor(pool)
 
+    def expected_peaks(self) -> tuple[int, int]:
+        deer, wolves = (min(4 * n, 2 * n + 20_000) for n in self.initial_counts())
+        return deer, wolves
+
     @property
     def capacity_scale(self) -> float:
         return self.tiles

@@ -188,8 +188,8 @@ def wide_layout(
         steady = [column for column in among if len(names.words(table.names[column])) == 1]
         found, candidates[role] = table.choice(role, changing or steady)
         candidates[role] = candidates[role] or among
-        if wanted is not None or found is not None:
-            known[role] = table.named(wanted) if wanted is not None else found
+        if (found := found if wanted is None else table.named(wanted)) is not None:
+            known[role] = found
 
     def is_unexplained(column: int) -> bool:
         name = table.names[column]

@@ -35,9 +35,9 @@ def _header_position(sheet: Sheet, asked: Collection[str]) -> tuple[int | None, 
         score = sum(names.is_familiar(cell) or cell.casefold() in asked for cell in filled)
         is_wide = len(filled) >= max(2, width - 1) or score >= 2
         is_units = best[0] == position - 1 and score == best[1] and not row[0]
-        if is_wide and not has_numbers and not is_units:
-            if score >= max(best[1], 2 * is_comment(row[0])):
-                best = (position, score)
+        is_better = score >= max(best[1], 2 * is_comment(row[0]))
+        if is_wide and is_better and not has_numbers and not is_units:
+            best = (position, score)
     return best
 
 

@@ -10,30 +10,32 @@ from typing import NamedTuple, TypeVar
 Key = TypeVar("Key")
 
 
-def _set(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 TIME_UNITS = ("year", "month", "week", "day", "hour", "minute", "second", "step", "tick")
-CLOCK = _set("yr y mo wk d h hr min s sec ce ad utc gmt") | set(TIME_UNITS)
-COUNT = _set("count individual abundance density population pop number num nb no n")
-AMOUNT = COUNT | _set("of total the in pelt thousand million hundred observed counted")
-UNITS = AMOUNT | _set("x k e ind indiv animal cell head")
-PER = _set("ml l ul μl litre liter m km cm ha hectare acre sq mi trap night plot tank arena trial")
-EPITHETS = _set(
+CLOCK = word_set("yr y mo wk d h hr min s sec ce ad utc gmt") | set(TIME_UNITS)
+COUNT = word_set("count individual abundance density population pop number num nb no n")
+AMOUNT = COUNT | word_set("of total the in pelt thousand million hundred observed counted")
+UNITS = AMOUNT | word_set("x k e ind indiv animal cell head")
+PER = word_set(
+    "ml l ul μl litre liter m km cm ha hectare acre sq mi trap night plot tank arena trial"
+)
+EPITHETS = word_set(
     "snowshoe arctic mountain canada canadian eurasian grey gray timber red roe mule field bank "
     "green caudatum aurelia nasutum"
 )
-IDENTIFIER = _set("id code label name index")
-PREY = _set("prey hare sheep rabbit deer moose elk vole lemming algae alga paramecium aphid")
-PREDATOR = _set("predator pred lynx wolf wolves fox foxes stoat weasel rotifer didinium")
-EATEN = _set("eaten killed kill consumed")
+IDENTIFIER = word_set("id code label name index")
+PREY = word_set("prey hare sheep rabbit deer moose elk vole lemming algae alga paramecium aphid")
+PREDATOR = word_set("predator pred lynx wolf wolves fox foxes stoat weasel rotifer didinium")
+EATEN = word_set("eaten killed kill consumed")
 # A name with one of these is about something other than a count, and so is no rival to one.
-OTHER_QUANTITY = IDENTIFIER | _set(
+OTHER_QUANTITY = IDENTIFIER | word_set(
     "birth death energy gain adjusted reproduce rate mass weight length age ratio sd se sem std "
     "cv error variance lower upper"
 )
-AVERAGE = _set("mean average avg median")
+AVERAGE = word_set("mean average avg median")
 
 
 class Role(NamedTuple):
@@ -47,25 +49,26 @@ class Role(NamedTuple):
 
 ROLES = {
     "time": Role(
-        _set("time t date datetime timestamp timestep generation cycle yr winter")
+        word_set("time t date datetime timestamp timestep generation cycle yr winter")
         | set(TIME_UNITS),
-        CLOCK | _set("in of elapsed sample sampling survey census model simulation number no"),
-        CLOCK | _set("in yyyy mm dd generation"),
+        CLOCK | word_set("in of elapsed sample sampling survey census model simulation number no"),
+        CLOCK | word_set("in yyyy mm dd generation"),
     ),
     "prey": Role(PREY, AMOUNT | EPITHETS, others=OTHER_QUANTITY | EATEN),
     "predator": Role(PREDATOR, AMOUNT | EPITHETS, others=OTHER_QUANTITY | EATEN),
     "run": Role(
-        _set("run runid replicate rep site plot series ensemble"), IDENTIFIER | _set("number no nr")
+        word_set("run runid replicate rep site plot series ensemble"),
+        IDENTIFIER | word_set("number no nr"),
     ),
     "count": Role(COUNT | {"value"}, AMOUNT),
     "offered": Role(
-        _set("offered initial density n0 nprey prey preydensity"),
+        word_set("offered initial density n0 nprey prey preydensity"),
         AMOUNT,
         others=OTHER_QUANTITY | EATEN | PREDATOR,
     ),
-    "eaten": Role(EATEN | _set("nconsumed ne preyeaten preykilled neaten"), AMOUNT | {"prey"}),
-    "predators": Role(_set("predator npredator pred npred"), AMOUNT),
-    "duration": Role(_set("duration time"), CLOCK | _set("in of trial"), CLOCK | {"in"}),
+    "eaten": Role(EATEN | word_set("nconsumed ne preyeaten preykilled neaten"), AMOUNT | {"prey"}),
+    "predators": Role(word_set("predator npredator pred npred"), AMOUNT),
+    "duration": Role(word_set("duration time"), CLOCK | word_set("in of trial"), CLOCK | {"in"}),
 }
 DENOMINATOR = re.compile(r"(?:(?<![^\W_])per(?![^\W_])|/)([^()\[\]]*)|(\w+\^?[-⁻][\d¹²³])", re.I)
 BRACKETS = re.compile(r"(?<=\S)\s*[(\[].*[)\]]")
@@ -108,7 +111,7 @@ def is_understood(name: str, role: str) -> bool:
     outside, inside = set(words(name)), letters(" ".join(BRACKETS.findall(name)))
     if role == "run" and (is_plural(name) or not keys & set(words(name)[:1])):
         return False  # "plots" and "no. plot" count them.
-    if role == "predators" and not (is_plural(name) or outside - _set("predator pred")):
+    if role == "predators" and not (is_plural(name) or outside - word_set("predator pred")):
         return False  # "predator" may say which one it was.
     is_plain = outside <= keys | extras and inside <= units | keys and not set(name) & set("%±√")
     return bool(outside & keys) and is_plain
@@ -116,8 +119,8 @@ def is_understood(name: str, role: str) -> bool:
 
 def mentions(name: str, role: str) -> bool:
     found = letters(name) | set(all_words(name))
-    keys = ROLES[role].keys | (AVERAGE | _set("estimate index") if role == "count" else set())
-    return bool(found & keys - _set("t n no ne"))
+    keys = ROLES[role].keys | (AVERAGE | word_set("estimate index") if role == "count" else set())
+    return bool(found & keys - word_set("t n no ne"))
 
 
 def choice(role: str, candidates: Mapping[Key, str]) -> tuple[Key | None, list[Key]]:

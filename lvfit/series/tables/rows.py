@@ -63,7 +63,7 @@ def without_remarks(table: Table, keys: Sequence[int], counts: Collection[int]) 
         misplaced[labelled] |= ~cells.map(valid).to_numpy(bool)
     candidates = np.flatnonzero(labelled & ~misplaced)
     for row in candidates if len(candidates) <= 2 else ():
-        misplaced[row] = _sums_up(table, row, ~labelled, counts)
+        misplaced[row] = _sums_up(table, int(row), ~labelled, counts)
     return table.keeping(~misplaced, "a comment or a total")
 
 

@@ -218,7 +218,8 @@ def _joined(table: Table, columns: list[int]) -> Table:
     if names.words(table.names[columns[0]]) == ["date"]:
         text = parts[0].str.removesuffix(" 00:00:00") + " " + parts[1]
     else:
-        year, month, day, hour, minute, second = [*parts, *["1", "0", "0", "0"][len(parts) - 2 :]]
+        parts += ["1", "0", "0", "0"][len(parts) - 2 :]
+        year, month, day, hour, minute, second = parts
         text = year + "-" + month + "-" + day + " " + hour + ":" + minute + ":" + second
     return Table(table.source, ["date"], text.to_frame(0))
 

@@ -1,0 +1,30 @@
+"""A model's rules as the compiler receives them, to tell whether they have changed."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lvfit.agents.array_form import ArrayForm
+from lvfit.agents.mistakes import explained
+from lvfit.agents.model import AgentModel
+from lvfit.agents.population import World
+from lvfit.agents.stepping import as_arrays, first_world, next_world
+from lvfit.core.devices import cpu
+
+
+def program(model: AgentModel) -> tuple[str, World]:
+    """The text of a start and a step, with every constant, and the shapes of the world."""
+
+    def one_step(model: AgentModel, keys: Any, counts: Any) -> Any:
+        def run(inputs: tuple[Any, Any]) -> Any:
+            world, _ = first_world(ArrayForm(), (256, 256), model, *inputs)
+            return next_world(ArrayForm(), model, inputs[0], jnp.int32(0), world)
+
+        return ArrayForm.over_runs(run, (keys, counts))
+
+    keys, counts = np.zeros((1, 2), np.uint32), np.ones((1, 2), np.int32)
+    with jax.enable_x64(False), jax.default_device(cpu()), explained(model):
+        traced = jax.jit(one_step).trace(as_arrays(model), keys, counts)
+        return traced.lower(lowering_platforms=("cpu",)).as_text(), traced.out_info[0]

@@ -1,0 +1,55 @@
+"""Settings for the command's own process, which a library must leave alone."""
+
+import glob
+import io
+import os
+import re
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+DAMAGED_ENTRY = "Error reading persistent compilation cache entry for '([^']*)'"
+
+
+def _stop(*_: Any) -> None:
+    """Exit here, since an import or a garbage collection can swallow `KeyboardInterrupt`."""
+    files = sys.modules.get("lvfit.core.files")
+    for scratch in list(getattr(files, "being_written", ())):
+        scratch.unlink(missing_ok=True)
+    os.write(2, b"\nlvfit: interrupted\n")
+    os._exit(130)
+
+
+def _keep_compiled_code() -> None:
+    """JAX reads these when it is imported. A user's own settings win."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("LVFIT_CACHE", os.path.join(home, "lvfit"))
+    if not folder or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES", "-1")
+    # On some Intel CPUs XLA logs an error for each cached load. Real errors arrive as exceptions.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    show = warnings.showwarning
+
+    def mend_or_show(message: Any, *place: Any, **more: Any) -> None:
+        """JAX compiles a damaged entry again, but stores it only where there is none."""
+        if not (damaged := re.match(DAMAGED_ENTRY, str(message))):
+            show(message, *place, **more)
+            return
+        for entry in Path(folder).glob(f"{glob.escape(damaged[1])}-*-cache"):
+            entry.unlink(missing_ok=True)
+
+    warnings.filterwarnings("always", DAMAGED_ENTRY)
+    warnings.showwarning = mend_or_show
+
+
+def prepare() -> None:
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    _keep_compiled_code()

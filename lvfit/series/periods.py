@@ -1,0 +1,124 @@
+"""The period and lag of a run's cycles, from its autocorrelation."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy import signal
+
+FEWEST_SAMPLES = 12
+CLEAR_PEAK = 0.1  # An autocorrelation.
+MANY_CYCLES = 15
+SIGNIFICANT = 2.0  # Standard errors.
+ENOUGH_RUNS = 0.4  # Of an ensemble. Where fewer show a period, those are the ones that cycled fast.
+
+
+def evenly_spaced(time: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarray]:
+    """The usual spacing, and the values at that spacing with gaps filled by straight lines."""
+    seen = np.isfinite(values)
+    if seen.sum() < 2:
+        return np.nan, values[seen]
+    span = time[-1] - time[0]
+    spacing = max(float(np.median(np.diff(time))), span / (20 * len(time)))
+    grid = time[0] + spacing * np.arange(round(span / spacing) + 1)
+    return spacing, np.interp(grid, time[seen], values[seen])
+
+
+def _covariance(leader: np.ndarray, follower: np.ndarray) -> np.ndarray:
+    """At lags 0, 1, 2, ... of `follower` behind `leader`."""
+    products = signal.correlate(follower - follower.mean(), leader - leader.mean())
+    return products[len(leader) - 1 :] / len(leader)
+
+
+def _summit(values: np.ndarray, at: int) -> float:
+    """The top of the parabola through a highest sample and its neighbours."""
+    if not 0 < at < len(values) - 1:
+        return at
+    before, top, after = values[at - 1 : at + 2]
+    curvature = before - 2 * top + after
+    return at + 0.5 * (before - after) / curvature if curvature < 0 else at
+
+
+class Swing(NamedTuple):
+    """What one species' autocorrelation suggests. Any wandering series suggests something."""
+
+    period: float = np.nan
+    cycles: float = 0.0  # That the run has room for.
+    depth: float = 0.0  # Of the first trough.
+    significance: float = 0.0  # The depth over its standard error, by Bartlett's formula.
+
+    @property
+    def is_clear(self) -> bool:
+        """In few cycles, chance makes troughs of up to about a half."""
+        is_deep = self.cycles >= 2 and self.depth > 0.55 or self.cycles >= 5
+        return is_deep and self.significance >= SIGNIFICANT
+
+
+def _logs(values: np.ndarray) -> np.ndarray:
+    return np.log(values + 0.01 * values.mean())
+
+
+def swing_of(time: np.ndarray, counts: np.ndarray) -> Swing:
+    """The period is the autocorrelation's first peak, or else twice its first trough."""
+    spacing, values = evenly_spaced(time, counts)
+    if len(values) < FEWEST_SAMPLES or not np.ptp(values) > 0:
+        return Swing()
+    plain, of_logs = _covariance(values, values), _covariance(_logs(values), _logs(values))
+    of_logs = of_logs / of_logs[0]  # Troughs show more clearly on this scale.
+    troughs = signal.find_peaks(-of_logs, height=0, prominence=CLEAR_PEAK / 2)[0]
+    period = 2 * _summit(-of_logs, troughs[0]) if len(troughs) else np.nan
+    if not period < 0.8 * len(values):
+        return Swing()
+    first = int(0.6 * period)
+    window = plain[first : int(1.6 * period) + 2]
+    if 0 < window.argmax() < len(window) - 1 and window.max() > CLEAR_PEAK * plain[0]:
+        period = _summit(plain, first + int(window.argmax()))
+    if len(values) > MANY_CYCLES * period:  # Then the periodogram's peak is the sharper.
+        frequencies, power = signal.periodogram(_logs(values), nfft=8 * len(values))
+        period = 1 / frequencies[np.argmax(power * (np.abs(frequencies * period - 1) < 0.25))]
+    depth, memory = -of_logs[troughs[0]], of_logs[1 : np.argmax(of_logs < 0)]
+    error = np.sqrt((1 + 2 * memory @ memory) / len(values))
+    return Swing(period * spacing, len(values) / period, depth, depth / error)
+
+
+def _turning_period(prey: np.ndarray, predator: np.ndarray) -> float:
+    """In samples, from the eigenvalues of a vector autoregression. NaN without clear evidence.
+
+    Each species must be seen to respond to the other, over at least two cycles.
+    """
+    logs = np.column_stack([_logs(prey), _logs(predator)])
+    design, growth = logs[:-1] - logs[:-1].mean(axis=0), np.diff(logs, axis=0)
+    inverse = np.linalg.pinv(design.T @ design)
+    slopes = inverse @ design.T @ growth
+    errors = np.outer(np.diag(inverse) ** 0.5, np.std(growth - design @ slopes, axis=0))
+    responds = (
+        slopes[0, 1] > SIGNIFICANT * errors[0, 1] and slopes[1, 0] < -SIGNIFICANT * errors[1, 0]
+    )
+    turn = np.abs(np.angle(np.linalg.eigvals(np.eye(2) + slopes))).min()
+    return 2 * np.pi / turn if responds and turn * len(prey) >= 2 * 2 * np.pi else np.nan
+
+
+def period_and_lag(time: np.ndarray, prey: np.ndarray, predator: np.ndarray) -> tuple[float, float]:
+    """NaN unless a species shows a clear cycle, or the two are seen to drive the prey's faint one.
+
+    The prey's period counts first. The lag is the peak of the cross-covariance.
+    """
+    swings = [swing_of(time, counts) for counts in (prey, predator)]
+    (spacing, leader), (_, follower) = (evenly_spaced(time, counts) for counts in (prey, predator))
+    has_both = len(leader) == len(follower) > 1 and np.ptp(leader) > 0 and np.ptp(follower) > 0
+    period = next((swing.period for swing in swings if swing.is_clear), np.nan)
+    if abs(swings[0].period / period - 1) < 0.25:
+        period = swings[0].period
+    elif np.isnan(period) and has_both and len(leader) >= FEWEST_SAMPLES:
+        agrees = 0.5 < swings[0].period / (spacing * _turning_period(leader, follower)) < 2
+        period = swings[0].period if agrees and swings[0].cycles >= 2 else np.nan
+    if np.isnan(period) or not has_both:
+        return period, np.nan
+    cross = _covariance(leader, follower)
+    return period, spacing * _summit(cross, int(cross[: int(period / spacing) + 1].argmax()))
+
+
+def typical(periods: xr.DataArray) -> xr.DataArray:
+    """The median over runs, if enough of them have a value."""
+    is_known = periods.notnull().mean("run") >= ENOUGH_RUNS
+    return periods.where(is_known, 0).median("run").where(is_known)

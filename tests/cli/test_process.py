@@ -1,0 +1,76 @@
+"""What only a process of its own can show."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import lvfit
+
+SOLVE = ["solve", "lotka-volterra", "--start", "40,9", "--until", "5"]
+
+
+def run(*arguments, **environment):
+    command = [sys.executable, "-m", "lvfit", *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("delay", [0.05, 0.3, 0.6, 1.0])
+def test_an_early_ctrl_c_stops_the_command(tmp_path, delay):
+    script = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "from lvfit.cli.main import main; print(flush=True); main()"
+    )
+    command = [sys.executable, "-c", script, "study", "steppe", "--out", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        time.sleep(delay)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130 and process.stderr.read().strip() == b"lvfit: interrupted"
+
+
+def test_a_truncated_cache_entry_is_mended_without_a_word(tmp_path):
+    first = run(*SOLVE, LVFIT_CACHE=str(tmp_path))
+    entry = max(tmp_path.glob("*-cache"), key=lambda path: path.stat().st_size)
+    entry.write_bytes(entry.read_bytes()[:100])
+    second = run(*SOLVE, LVFIT_CACHE=str(tmp_path))
+    assert second.stdout == first.stdout and "Warning" not in second.stderr
+    assert entry.stat().st_size > 100
+
+
+def test_a_name_that_the_terminal_cannot_show(tmp_path):
+    rows = "".join(f"{n * 5},{n + 1},0.{n}\n" for n in range(1, 9))
+    (tmp_path / "a.csv").write_text("offered,eaten,Δ temp\n" + rows, encoding="utf-8")
+    options = ("--duration", 1, "--replaced", "--form", "linear")
+    done = run("response", tmp_path / "a.csv", *options, PYTHONIOENCODING="cp1252", LVFIT_CACHE="")
+    assert done.returncode == 0 and r"\u0394 temp" in done.stdout
+
+
+def test_a_platform_that_is_not_here():
+    done = run("simulate", "well-mixed", "--steps", 2, JAX_PLATFORMS="tpu", LVFIT_CACHE="")
+    assert (
+        done.returncode == 2 and "JAX_PLATFORMS" in done.stderr and "Traceback" not in done.stderr
+    )
+
+
+def test_no_output_replaces_an_input(cli, tmp_path, pelts):
+    before = lvfit.write(pelts, tmp_path / "runs.nc").read_bytes()
+    status, _, error = cli("fit", tmp_path, "--where", "run=0", "--out", tmp_path / "runs.nc")
+    assert status == 2 and "would overwrite" in error
+    fit = lvfit.fit("lotka-volterra", tmp_path, method="trajectory", intervals=False)
+    with pytest.raises(lvfit.InputError, match="would overwrite"):
+        fit.save(tmp_path / "runs.nc")
+    assert (tmp_path / "runs.nc").read_bytes() == before and "not computed" in str(fit)
+
+
+def test_numbers_that_make_no_sense_are_refused(cli):
+    assert cli("response", "steppe", "--duration", "nan")[0] == 2
+    with pytest.raises(lvfit.InputError, match="'hh'"):
+        lvfit.threshold_function(lvfit.RosenzweigMacArthur())({"hh": 0.01})
+    trials = {"offered": [5, 10, 20, 40, 80], "eaten": [2, 3, 5, 7, 9]}
+    fit = lvfit.response(trials, "linear", replaced=True, duration=1)
+    with pytest.raises(lvfit.InputError, match="offered must be finite and at least 0"):
+        fit.expected(offered=-4)
