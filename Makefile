@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark gpu gallery
+.PHONY: demo test lowest lint benchmark gpu gallery
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -17,6 +17,11 @@ demo: $(VENV)/has-base
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(TESTS)
+
+# The tests, with every dependency at its lower bound. Give it a VENV of its own.
+lowest: | $(BIN)/python
+	$(BIN)/python .ci/lowest.py > $(VENV)/lowest.txt
+	PIP_CONSTRAINT=$(VENV)/lowest.txt $(MAKE) test
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ class Doubling(lvfit.AgentModel):
 
 
 def test_a_batch_that_outgrows_the_memory_is_split(monkeypatch):
-    expected, batches = lvfit.simulate(Doubling, 9, 7, form="loop", device="cpu"), set()
+    expected, batches = lvfit.simulate(Doubling, 11, 7, form="loop", device="cpu"), set()
 
     def noting(form):
         def advance(*given, **options):
@@ -33,8 +33,8 @@ def test_a_batch_that_outgrows_the_memory_is_split(monkeypatch):
         return advance
 
     monkeypatch.setattr(ensemble, "advancer", noting)
-    monkeypatch.setattr(hardware.Hardware, "memory", 800_000)
-    assert lvfit.simulate(Doubling, 9, 7, form="array").equals(expected) and len(batches) > 1
+    monkeypatch.setattr(hardware.Hardware, "memory", 1_200_000)
+    assert lvfit.simulate(Doubling, 11, 7, form="array").equals(expected) and len(batches) > 1
     with pytest.raises(lvfit.ComputationError, match="grew beyond"):
         lvfit.simulate(Doubling, 30, 2, form="array")
 

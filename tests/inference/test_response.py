@@ -63,13 +63,13 @@ def test_groups_differ_where_they_should_and_survive_saving(tmp_path):
 @pytest.mark.parametrize(
     ("eaten", "options", "cause"),
     [
-        ([1, 9, 2, 3, 4], {}, r"row 2: more were eaten \(9\) than offered \(5\).*--replaced"),
+        ([1, 9, 2, 3, 4], {}, r"row 2: more were eaten \(9\) than offered \(5\).*`replaced=True`"),
         ([1, 2.5, 2, 3, 4], {}, "row 2: 2.5 eaten is not a whole number"),
         ([1, -2, 2, 3, 4], {}, "row 2: 'eaten' is negative"),
         ([0, 0, 0, 0, 0], {}, "no prey were eaten"),
         ([1, 2, 2, None, None], {}, "too few rows"),
-        ([1, 2, 2, 3, 4], {"replaced": None}, "--replaced or --depleted"),
-        ([1, 2, 2, 3, 4], {"duration": None}, "--duration"),
+        ([1, 2, 2, 3, 4], {"replaced": None}, "`replaced=True` or `replaced=False`"),
+        ([1, 2, 2, 3, 4], {"duration": None}, "`duration=`"),
     ],
 )
 def test_bad_trials_name_the_row_and_remedy(eaten, options, cause):

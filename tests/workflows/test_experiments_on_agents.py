@@ -36,7 +36,7 @@ def test_the_push_test_finds_none_without_handling_time():
 
 @pytest.mark.parametrize(
     ("vary", "between", "cause"),
-    [("k", None, "did you mean 'K'"), ("K", (500, 100), "lower first"), ("h", None, "--between")],
+    [("k", None, "did you mean 'K'"), ("K", (500, 100), "lower first"), ("h", None, "`between=`")],
 )
 def test_bad_searches_are_refused(vary, between, cause):
     with pytest.raises(InputError, match=cause):
