@@ -108,7 +108,7 @@ def against_numpyro() -> None:
         "sigma": ("sigma_prey", "sigma_predator"),
     }
     start = numpyro.infer.init_to_value(
-        values={site: np.array([fit.values[n] for n in own]) for site, own in names.items()}
+        values={site: np.array([fit.values[n] for n in ours]) for site, ours in names.items()}
     )
     kernel = numpyro.infer.NUTS(numpyro_model, dense_mass=True, init_strategy=start)
     sampler = numpyro.infer.MCMC(
@@ -120,7 +120,9 @@ def against_numpyro() -> None:
         return jax.device_get(sampler.get_samples(group_by_chain=True))
 
     spent, samples = seconds(sample)
-    ess = min(numpyro.diagnostics.effective_sample_size(own).min() for own in samples.values())
+    ess = min(
+        numpyro.diagnostics.effective_sample_size(chains).min() for chains in samples.values()
+    )
     print(f"posterior: NumPyro {ess / spent:.0f} effective samples a second ({spent:.1f} s)")
 
 

@@ -44,15 +44,15 @@ def main() -> None:
         file = folder / f"design-{number}.json"
         if not file.exists():
             file.write_text(json.dumps(measured(number, data, runs, share, options.repeats)))
-        own = json.loads(file.read_text())
+        saved = json.loads(file.read_text())
         shares = [
-            own["statuses"].get("found", 0) / own["repeats"],
-            own["bias"],
-            own["width"],
-            own["coverage"],
+            saved["statuses"].get("found", 0) / saved["repeats"],
+            saved["bias"],
+            saved["width"],
+            saved["coverage"],
         ]
         cells = " | ".join("" if value is None else f"{value:.1%}" for value in shares)
-        print(f"| {data} | {20 * runs} | {share} | {own['repeats']} | {cells} |", flush=True)
+        print(f"| {data} | {20 * runs} | {share} | {saved['repeats']} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

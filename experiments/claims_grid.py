@@ -113,11 +113,11 @@ for gain in gains:
         ("Rosenzweig–MacArthur", holling.replace(e=holling.e * gain / 20)),
     ):
         start = model.start(*counts) if isinstance(model, lvfit.EnergyBudget) else counts
-        own = lvfit.summarise(lvfit.solve(model, start, 1000, solver="tsit5").series).to_dict()
-        periods.setdefault(title, []).append(own["period"])
+        solved = lvfit.summarise(lvfit.solve(model, start, 1000, solver="tsit5").series).to_dict()
+        periods.setdefault(title, []).append(solved["period"])
         claims.near(
             f"{title} at wolf_gain {gain} predicts period; sheep; wolves",
-            np.round([own[name] for name in names]),
+            np.round([solved[name] for name in names]),
             np.round([truth[name] for name in names]),
             0.15,
         )

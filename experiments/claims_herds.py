@@ -18,7 +18,8 @@ claims = Claims("herds", "Herds", method, 2, 3)
 growth, delay, skill, flight, starving, intense = claims.axes
 
 measured = {
-    name: own.estimate for name, own in lvfit.measure(Herds(), precision=0.02).parameters.items()
+    name: estimate.estimate
+    for name, estimate in lvfit.measure(Herds(), precision=0.02).parameters.items()
 }
 claims.near("K", 158, measured["K"], 0.15)
 for name, published in {"alpha": 0.075, "beta": 0.00543, "gamma": 0.0689, "delta": 0.0031}.items():
@@ -149,8 +150,11 @@ rich = Herds(
     initial_prey=600,
     initial_predators=4,
 )
-own = lvfit.measure(rich, precision=0.05)
-early, predicted = own.runs.isel(time=slice(121)), own.solutions["measured"].isel(time=slice(121))
+measured = lvfit.measure(rich, precision=0.05)
+early, predicted = (
+    measured.runs.isel(time=slice(121)),
+    measured.solutions["measured"].isel(time=slice(121)),
+)
 lvfit.plot.series(early, predicted, ax=intense)
 intense.set_title("An intense world, and its prediction", loc="left")
 seen = [

@@ -37,8 +37,11 @@ summaries = [
     lvfit.summarise(lvfit.simulate(lvfit.Steppe(K=value), runs=RUNS, every=10))
     for value in capacities
 ]
-spread = [float((own.by_run["prey_sd"] / own.by_run["prey_mean"]).median()) for own in summaries]
-lost = [float(own.by_run["extinct"].mean()) for own in summaries]
+spread = [
+    float((summary.by_run["prey_sd"] / summary.by_run["prey_mean"]).median())
+    for summary in summaries
+]
+lost = [float(summary.by_run["extinct"].mean()) for summary in summaries]
 swings.plot(capacities[:-1], spread[:-1], "o-")
 risk.plot(capacities, lost, "o-")
 label(swings, "Enrichment widens the swings", "K", "Deer: sd over mean")

@@ -10,23 +10,21 @@ from lvfit.agents.simulate import as_model, simulate
 from lvfit.agents.snapshots import snapshots
 from lvfit.core.errors import InputError
 from lvfit.core.progress import progress
-from lvfit.series.schema import SPECIES
+from lvfit.series.schema import predation_tallies, species_of
 
 RUNS = 24
 UNLIKELY = 5.0  # Standard errors.
 
 
 def _bookkeeping_fault(runs: xr.Dataset) -> str | None:
-    for species in SPECIES:
-        change = (
-            runs[f"{species}_births"]
-            - runs[f"{species}_deaths"]
-            - (species == "prey") * runs["kills"]
-        )
+    killed = predation_tallies(species_of(runs))
+    for species in species_of(runs):
+        eaten = runs[killed[species]] if species in killed else 0
+        change = runs[f"{species}_births"] - runs[f"{species}_deaths"] - eaten
         if (runs[species] < 0).any() or (runs[species].diff("time") != change[:, 1:]).any():
             return (
                 f"the {species} count does not follow from its births and deaths; change a "
-                "population only through engine.breed, engine.remove and, for prey, engine.kill"
+                "population only through engine.breed, engine.remove and, for all but the last species, engine.kill"
             )
     return None
 
@@ -38,7 +36,7 @@ def _state_fault(model: AgentModel, runs: xr.Dataset, steps: int) -> str | None:
     for snapshot in snapshots(
         model, np.linspace(0, steps, 6).astype(int), form="loop", device="cpu"
     ):
-        for species, herd in zip(SPECIES, (snapshot.prey, snapshot.predator), strict=True):
+        for species, herd in snapshot.herds.items():
             for name, trait in herd.traits.items():
                 if not all(np.isfinite(part).all() for part in jax.tree.leaves(trait)):
                     return f"the {species} trait {name!r} is not finite after step {snapshot.step}"
@@ -53,7 +51,7 @@ def _state_fault(model: AgentModel, runs: xr.Dataset, steps: int) -> str | None:
 
 def _forms_differ(loop: xr.Dataset, array: xr.Dataset) -> bool:
     """Rounding makes runs with real-valued states drift apart, but not at once, or on average."""
-    counts = [name for name, own in loop.data_vars.items() if own.dtype.kind == "i"]
+    counts = [name for name, values in loop.data_vars.items() if values.dtype.kind == "i"]
     first, second = (runs[counts].to_dataarray().values.astype(float) for runs in (loop, array))
     if (first[..., :3] == second[..., :3]).all(axis=(0, 2)).mean() < 0.8:
         return True
@@ -93,7 +91,7 @@ def check(model: AgentModel | type[AgentModel], steps: int = 40) -> list[str]:
             first_run=RUNS - 2,
             form="loop",
             device="cpu",
-            buffer=2 * int(max(runs["prey"].max(), runs["predator"].max())) + 200,
+            buffer=2 * int(max(runs[name].max() for name in model.species)) + 200,
         )
         require(
             None

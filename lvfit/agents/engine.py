@@ -69,8 +69,8 @@ class Engine:
                 return words
             return self.form.apply(lambda _, word: finish(word), capacity, length, words)
 
-        def with_draws(slot: Array, own: tuple[Any, Any]) -> Any:
-            values, ready = own
+        def with_draws(slot: Array, inputs: tuple[Any, Any]) -> Any:
+            values, ready = inputs
             draws = Draws(lambda n, _: word(n, slot) if ready[n] is None else ready[n])
             return rule(slot, values, draws)
 
@@ -80,7 +80,7 @@ class Engine:
     def each(self, population: Population, rule: Callable[..., Any], *values: Any) -> Any:
         """`rule(animal, draws, *values)` for every animal at once."""
         return self.apply(
-            lambda _, own, draws: rule(Animal(**own[0]), draws, *own[1]),
+            lambda _, inputs, draws: rule(Animal(**inputs[0]), draws, *inputs[1]),
             population.capacity,
             population.length,
             (population.traits, values),
@@ -94,7 +94,7 @@ class Engine:
     def total(self, population: Population, values: Array) -> Array:
         """The sum of `values` over the living."""
         return self.form.total(
-            lambda own: jnp.where(own[0], own[1], jnp.zeros_like(own[1])),
+            lambda pair: jnp.where(pair[0], pair[1], jnp.zeros_like(pair[1])),
             population.capacity,
             population.length,
             (population.alive, values),
@@ -120,7 +120,7 @@ class Engine:
     ) -> tuple[Array, Any]:
         """In list order, `field[cell], result = rule(field[cell], *values)` for the living."""
         return self.form.take_turns(
-            lambda stock, own: rule(stock, *own),
+            lambda stock, extra: rule(stock, *extra),
             field,
             cells,
             population.alive,
@@ -139,7 +139,9 @@ class Engine:
             population.alive,
             flags,
         )
-        left = self.form.total(lambda own: own, population.capacity, population.length, alive)
+        left = self.form.total(
+            lambda is_alive: is_alive, population.capacity, population.length, alive
+        )
         return replace(population, alive=alive), population.count - left
 
     def remove(self, population: Population, dies: Array) -> Population:
@@ -171,8 +173,8 @@ class Engine:
         """
         capacity, length = population.capacity, population.length
 
-        def possible(slot: Array, own: tuple[Array, Array]) -> Array:
-            alive, litter = own
+        def possible(slot: Array, wish: tuple[Array, Array]) -> Array:
+            alive, litter = wish
             able = alive & population.is_grown(slot) & population.fertile
             return jnp.where(able, litter, jnp.zeros_like(litter))
 
@@ -221,7 +223,9 @@ class Engine:
         """`count` animals from `new(draws)`."""
         traits = self.apply(lambda _, __, draws: new(draws), capacity or BLOCK, count, None)
         if not isinstance(traits, dict):
-            raise InputError("new_prey and new_predator must each return a dict of traits")
+            raise InputError(
+                "new_prey, new_predator and their like must each return a dict of traits"
+            )
         return Population(traits, jnp.arange(capacity, dtype=jnp.int32) < count, count, count)
 
     def compact(self, population: Population, earlier: Population) -> Population:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lvfit.agents.draws import run_keys
 from lvfit.agents.hardware import Hardware
-from lvfit.agents.interventions import SPECIES, Schedule
+from lvfit.agents.interventions import Schedule
 from lvfit.agents.loop_form import LoopForm
 from lvfit.agents.loops import BLOCK, WORD, rounded_up
 from lvfit.agents.mistakes import explained
@@ -19,7 +19,7 @@ from lvfit.agents.model import MOST_ANIMALS, AgentModel
 from lvfit.agents.population import Population, World
 from lvfit.agents.stepping import STRETCH, Record, advancer, as_arrays, first_world, starter
 from lvfit.core.devices import is_out_of_memory
-from lvfit.core.errors import ComputationError, whole
+from lvfit.core.errors import ComputationError, InputError, whole
 from lvfit.core.machine import require_memory
 
 SMALLEST_BUFFER = 1024
@@ -51,6 +51,13 @@ def _buffer_for(animals: int, form: str) -> int:
     return rounded_up(animals + 1, max(WORD, _power_of_two_from(animals) // 8))
 
 
+def _initial_counts(model: AgentModel) -> list[int]:
+    counts = [whole("an initial count", n, 0, MOST_ANIMALS) for n in model.initial_counts()]
+    if len(counts) != len(model.species):
+        raise InputError(f"initial_counts must give a count for each of {', '.join(model.species)}")
+    return counts
+
+
 def _bytes_of(worlds: World) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(worlds))
 
@@ -60,11 +67,11 @@ def _working_bytes(world_bytes: float, runs: int = 1) -> float:
 
 
 @lru_cache(maxsize=64)
-def _world_shapes(structure: Any, types: tuple[Any, ...], capacities: tuple[int, ...]) -> World:
-    model = structure.unflatten([jax.ShapeDtypeStruct((), dtype) for dtype in types])
+def _world_shapes(structure: Any, leaves: tuple[Any, ...], capacities: tuple[int, ...]) -> World:
+    model, counts = structure.unflatten(leaves), np.zeros(len(capacities), np.int32)
     start = partial(first_world, LoopForm(), capacities)
     with jax.enable_x64(False):
-        return jax.eval_shape(start, model, np.zeros(2, np.uint32), np.zeros(2, np.int32))[0]
+        return jax.eval_shape(start, model, np.zeros(2, np.uint32), counts)[0]
 
 
 def _grown(population: Population, capacity: int) -> Population:
@@ -77,26 +84,38 @@ def _grown(population: Population, capacity: int) -> Population:
 
 
 class Ensemble:
-    """Runs of one model. `numbers` are the run numbers; `rows` are positions among them."""
+    """`numbers` are the run numbers; `rows` are positions among them.
+
+    `models` has one model for all the runs, or one for each.
+    """
 
     def __init__(
         self,
-        model: AgentModel,
+        models: Sequence[AgentModel],
         seed: int,
         numbers: np.ndarray,
         hardware: Hardware,
         schedule: Schedule,
         buffer: int | None = None,
     ) -> None:
-        self.hardware, self._schedule, self._name = hardware, schedule, model.name
-        self._model, self._keys = as_arrays(model), run_keys(seed, numbers)
+        self.hardware, self._schedule, model = hardware, schedule, models[0]
+        self._example, self._keys = model, run_keys(seed, numbers)
         with explained(model):
-            counts = [whole("an initial count", n, 0, MOST_ANIMALS) for n in model.initial_counts()]
-            self._counts = np.array(counts, np.int32).reshape(2)
-        leaves, structure = jax.tree.flatten(self._model)
-        shapes = partial(_world_shapes, structure, tuple(leaf.dtype for leaf in leaves))
+            counts = np.array([_initial_counts(one) for one in models], np.int32)
+        stacked = jax.tree.map(lambda *values: np.stack(values), *map(as_arrays, models))
+        self._models, self._counts = jax.tree.map(
+            lambda values: np.broadcast_to(values, (len(numbers), *values.shape[1:])),
+            (stacked, counts),
+        )
+        leaves, structure = jax.tree.flatten(as_arrays(model))
+        types = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        shapes = partial(_world_shapes, structure, types)
         with explained(model):
-            self._capacities = self._first_capacities(model, shapes((2 * BLOCK, 2 * BLOCK)), buffer)
+            peaks = buffer or np.max([one.expected_peaks() for one in models], axis=0)
+            expected = np.maximum(counts.max(axis=0), peaks)
+            self._capacities = self._first_capacities(
+                shapes((2 * BLOCK,) * len(model.species)), expected.tolist(), bool(buffer)
+            )
             world = shapes(self._capacities)
         self.world_bytes, self.has_traits = _bytes_of(world), any(self._capacities)
         needed = _working_bytes(self.world_bytes)
@@ -111,22 +130,20 @@ class Ensemble:
             fitting = _power_of_two_from(int(hardware.memory // (16 * needed)) + 1)
             self.group_size = min(_power_of_two_from(share), fitting, LARGEST_BATCH)
 
-    def _first_capacities(
-        self, model: AgentModel, like: World, buffer: int | None
-    ) -> tuple[int, ...]:
+    def _first_capacities(self, like: World, expected: list[int], tight: bool) -> tuple[int, ...]:
         capacities = []
-        peaks = model.expected_peaks() if buffer is None else (buffer, buffer)
-        for species, own, start, peak in zip(SPECIES, like[:2], self._counts, peaks, strict=True):
-            needed = max(int(start), peak, self._schedule.highest(species))
-            tight = BLOCK * (needed // BLOCK + 2)
-            capacities.append(
-                0
-                if not own.traits
-                else tight
-                if buffer
-                else _buffer_for(needed, self.hardware.form)
+        for name, population, peak in zip(
+            self._example.species, like.populations, expected, strict=True
+        ):
+            needed = max(peak, self._schedule.highest(name))
+            size = (
+                BLOCK * (needed // BLOCK + 2) if tight else _buffer_for(needed, self.hardware.form)
             )
+            capacities.append(size if population.traits else 0)
         return tuple(capacities)
+
+    def _inputs(self, rows: np.ndarray) -> tuple[AgentModel, np.ndarray]:
+        return jax.tree.map(lambda values: values[rows], self._models), self._keys[rows]
 
     def threads_that_fit(self, threads: int) -> int:
         fitting = self.hardware.memory // _working_bytes(self.world_bytes, self.group_size)
@@ -138,14 +155,14 @@ class Ensemble:
         If the worlds outgrow the memory, each half of the runs goes on alone.
         """
         padded = np.resize(rows, self.group_size)
-        counts = np.tile(self._counts, (self.group_size, 1))
+        counts = self._counts[padded]
         for column, control in enumerate(self._schedule.controls(padded, np.arange(1))):
             counts[:, column] = np.where(
                 control.level[:, 0] < 0, counts[:, column], control.level[:, 0]
             )
         start = starter(self.hardware.form, self._capacities)
         try:
-            worlds, states = start(self._model, self._keys[padded], counts, device=device)
+            worlds, states = start(*self._inputs(padded), counts, device=device)
             states = {name: np.asarray(row)[: len(rows), None] for name, row in states.items()}
             yield Stretch(rows, 0, worlds, Record(states, {}))
             yield from self._advance(padded, len(rows), worlds, 0, stops, device)
@@ -153,7 +170,7 @@ class Ensemble:
             if not is_out_of_memory(error):
                 raise
             raise ComputationError(
-                f"the {device.platform.upper()} ran out of memory for {self._name}; stop other "
+                f"the {device.platform.upper()} ran out of memory for {self._example.name}; stop other "
                 "work on it, or make the world smaller"
             ) from None
 
@@ -167,7 +184,7 @@ class Ensemble:
         device: Any,
     ) -> Iterator[Stretch]:
         """`rows` has the row of each world. Only the first `used` count."""
-        advance, keys = advancer(self.hardware.form), self._keys[rows]
+        advance, inputs = advancer(self.hardware.form), self._inputs(rows)
         while done < stops[-1]:
             length, controls = min(STRETCH, stops[bisect_right(stops, done)] - done), None
             if self._schedule.interventions:
@@ -177,11 +194,11 @@ class Ensemble:
             if needed > self.hardware.memory and len(rows) > 1:
                 break
             try:
-                with explained(self._model):
-                    later, record = advance(
-                        self._model, *span, keys, worlds, controls, device=device
-                    )
-                wanted = [int(np.asarray(population.wanted).max()) for population in later[:2]]
+                with explained(self._example):
+                    later, record = advance(*span, *inputs, worlds, controls, device=device)
+                wanted = [
+                    int(np.asarray(population.wanted).max()) for population in later.populations
+                ]
             except jax.errors.JaxRuntimeError as error:
                 if len(rows) == 1 or not is_out_of_memory(error):
                     raise
@@ -202,8 +219,8 @@ class Ensemble:
             yield from self._advance(rows[part], min(half, used - first), some, done, stops, device)
 
     def _with_room(self, worlds: World, wanted: list[int], done: int) -> World:
-        grown = list(worlds[:2])
-        for index, (population, needed) in enumerate(zip(worlds[:2], wanted, strict=True)):
+        grown = list(worlds.populations)
+        for index, (population, needed) in enumerate(zip(worlds.populations, wanted, strict=True)):
             if not needed:
                 continue
             capacity = _buffer_for(2 * needed, self.hardware.form)
@@ -211,8 +228,8 @@ class Ensemble:
             fits = needed <= MOST_ANIMALS and _working_bytes(size) <= self.hardware.memory
             if not population.traits or not fits:
                 raise ComputationError(
-                    f"in {self._name} the {SPECIES[index]} population grew beyond what can be "
+                    f"in {self._example.name} the {self._example.species[index]} population grew beyond what can be "
                     f"simulated, after step {done}; limit its growth or use fewer steps"
                 )
             grown[index] = _grown(population, capacity)
-        return World(grown[0], grown[1], worlds.environment)
+        return World(*grown, environment=worlds.environment)

@@ -17,8 +17,8 @@ EAST, NORTH = np.array([0xF01F1F01, 0xFFF00111], np.uint32).view(np.int32)
 
 def _wrapped(index: Array, period: int) -> Array:
     """`index % period`, from at most one period outside. Unsigned, a negative number is huge."""
-    own, once = index.astype(jnp.uint32), jnp.uint32(period)
-    return jnp.minimum(jnp.minimum(own, own + once), own - once).astype(jnp.int32)
+    unsigned, once = index.astype(jnp.uint32), jnp.uint32(period)
+    return jnp.minimum(jnp.minimum(unsigned, unsigned + once), unsigned - once).astype(jnp.int32)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Torus:
         Returns the prey afterwards, and which hunters fed.
         """
         cells = engine.each(
-            prey, lambda own, _, alive: jnp.where(alive, own.cell, self.cells), prey.alive
+            prey, lambda animal, _, alive: jnp.where(alive, animal.cell, self.cells), prey.alive
         )
         hunting = hunters.alive if strikes is None else hunters.alive & strikes
         caught, fed = engine.form.take_last(

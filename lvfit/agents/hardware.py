@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-
-from lvfit.agents.draws import Draws
 from lvfit.agents.mistakes import explained
 from lvfit.agents.model import AgentModel
 from lvfit.core.devices import local_devices
@@ -35,13 +32,9 @@ class Hardware:
 
 def breadth(model: AgentModel) -> int:
     """How many things one run does side by side: its animals, or one if they are bare counts."""
-    with explained(model), jax.enable_x64(False):
-        traits = jax.eval_shape(
-            lambda: (model.new_prey(Draws.blank()), model.new_predator(Draws.blank()))
-        )
-        return 1 + sum(
-            int(n) for n, kind in zip(model.initial_counts(), traits, strict=False) if kind
-        )
+    with explained(model):
+        counts = zip(model.initial_counts(), model.with_traits(), strict=False)
+        return 1 + sum(int(count) for count, has_traits in counts if has_traits)
 
 
 def hardware(device: str, form: str | None, breadth: int) -> Hardware:

@@ -15,7 +15,6 @@ from lvfit.agents.population import Population
 from lvfit.agents.vectors import either
 from lvfit.core.errors import InputError, choose, whole
 
-SPECIES = ("prey", "predator")
 FOREVER = 2**31 - 1
 
 
@@ -38,7 +37,6 @@ class Intervention:
     stop: int = FOREVER
 
     def __post_init__(self) -> None:
-        choose("species", self.species, SPECIES)
         whole("stop", self.stop, whole("start", self.start, 0, FOREVER), FOREVER)
 
     def to_dict(self) -> dict[str, Any]:
@@ -66,9 +64,9 @@ def remove(species: str, *, start: int = 0) -> list[Intervention]:
     return hold(species, 0, start=start, stop=start)
 
 
-def release(count: Any, *, after: int) -> list[Intervention]:
-    """Start without predators, and release `count` of them after a warm-up."""
-    return remove("predator") + hold("predator", count, start=after, stop=after, fresh=True)
+def release(count: Any, *, after: int, species: str = "predator") -> list[Intervention]:
+    """Start without a species, and release `count` of it after a warm-up."""
+    return remove(species) + hold(species, count, start=after, stop=after, fresh=True)
 
 
 def stop_births(species: str, *, start: int = 0, stop: int = FOREVER) -> list[Intervention]:
@@ -88,25 +86,28 @@ IDLE = Intervention("prey", {})
 class Schedule:
     """Interventions for an ensemble. Where two overlap, the later in the list wins."""
 
-    def __init__(self, interventions: Sequence[Any], runs: int) -> None:
+    def __init__(self, interventions: Sequence[Any], runs: int, species: Sequence[str]) -> None:
+        self.species = species
         groups = [one if isinstance(one, list) else [one] for one in interventions]
         self.interventions: list[Intervention] = [one for group in groups for one in group]
         for one in self.interventions:
             if not isinstance(one, Intervention):
                 raise InputError(f"{one!r} is not an intervention, such as lvfit.hold('prey', 100)")
+            if one.settings:
+                choose("species", one.species, species)
             if np.size(one.settings.get("level", 0)) not in (1, runs):
                 raise InputError(f"hold needs one count, or one for each of the {runs} runs")
 
     def highest(self, species: str) -> int:
-        own = [one for one in self.interventions if one.species == species]
-        return max((int(np.max(one.settings.get("level", 0))) for one in own), default=0)
+        applying = [one for one in self.interventions if one.species == species]
+        return max((int(np.max(one.settings.get("level", 0))) for one in applying), default=0)
 
     def controls(self, rows: np.ndarray, steps: np.ndarray) -> tuple[Control, ...]:
         """For each species, arrays with a row for each of these runs and a column a step."""
         shape = (len(rows), len(steps))
         controls = {
             species: Control(*(np.full(shape, v, bool if v != -1 else np.int32) for v in Control()))
-            for species in SPECIES
+            for species in self.species
         }
         for one in self.interventions:
             active = (one.start <= steps) & (steps <= one.stop)

@@ -60,7 +60,7 @@ class LoopForm:
         if into is None:
             results = self._reused(capacity, jax.eval_shape(rule, length, get(arrays, 0)))
         results = loops.fill(
-            lambda slot, _, own: rule(slot, own), capacity, length, arrays, results
+            lambda slot, _, values: rule(slot, values), capacity, length, arrays, results
         )
         return self._kept(results) if into is None else results
 
@@ -79,7 +79,7 @@ class LoopForm:
 
     def total(self, term: Callable[..., Array], capacity: int, length: Array, arrays: Any) -> Array:
         """The sum of `term(values)`, which must be zero beyond `length`."""
-        return loops.add_up(lambda own: _as_number(term(own)), capacity, length, arrays)
+        return loops.add_up(lambda values: _as_number(term(values)), capacity, length, arrays)
 
     count = staticmethod(loops.count)
 
@@ -156,7 +156,9 @@ class LoopForm:
             return put(flags, jnp.where(get(took, slot), get(items, slot), -1), True)
 
         _, items = self.take_turns(pop, last, cells, where, length, None)
-        took = self.apply(lambda _, own: own[0] & (own[1] >= 0), len(cells), length, (where, items))
+        took = self.apply(
+            lambda _, outcome: outcome[0] & (outcome[1] >= 0), len(cells), length, (where, items)
+        )
         # -1 is clamped to the last slot, which is never in use.
         return over_slots(length, len(cells), mark, jnp.zeros(len(stock), bool)), took
 

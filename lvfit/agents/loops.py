@@ -74,7 +74,9 @@ def _repeat(goes_on: Callable[[Any], Array], body: Callable[[Any], Any], state: 
     if VECTORISES_LOOPS:
         body = traced_once = jax.jit(body, inline=True)
         code = traced_once.trace(state).jaxpr
-        size = sum(own.size * own.dtype.itemsize for own in jax.tree.leaves((state, code.consts)))
+        size = sum(
+            leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, code.consts))
+        )
         if size > LARGE_LOOP or not _is_reproducible(code.jaxpr):
             body = as_one_call(body)
     return lax.while_loop(goes_on, body, state)

@@ -2,7 +2,7 @@
 
 import inspect
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,15 +26,7 @@ ADVICE = {
     jax.errors.UnexpectedTracerError: "call the engine directly in step, not inside a lax loop or "
     "condition, and keep no value from one step for the next outside the world",
 }
-RESERVED = {
-    *schema.SPECIES,
-    *schema.TALLIES,
-    *schema.DIMS,
-    "step",
-    "refused_births",
-    "capped",
-    "extinction_time",
-}
+RESERVED = {*schema.DIMS, "step", "refused_births", "capped", "extinction_time"}
 
 
 @contextmanager
@@ -45,10 +37,10 @@ def explained(model: Any) -> Iterator[None]:
         raise
     except Exception as error:
         methods = [
-            own
+            member
             for kind in type(model).__mro__[:-3]
-            for own in vars(kind).values()
-            if inspect.isfunction(own)
+            for member in vars(kind).values()
+            if inspect.isfunction(member)
         ]
         files = {method.__code__.co_filename for method in methods}
         frames = [
@@ -68,11 +60,11 @@ def explained(model: Any) -> Iterator[None]:
         raise InputError(f"in the model {model.name}{place}: {cause}") from None
 
 
-def checked_numbers(source: str, values: Any) -> dict[str, Any]:
+def checked_numbers(source: str, values: Any, species: Sequence[str]) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"{source} must be a dict of numbers by name")
     for name, value in values.items():
-        if name in RESERVED:
+        if name in (*RESERVED, *species, *schema.tallies_of(species)):
             raise InputError(f"lvfit records {name!r} itself; leave it out of {source}")
         if jnp.ndim(value):
             raise InputError(f"{name!r} in {source} must be one number; sum it with engine.total")
@@ -96,7 +88,7 @@ def _like(what: str, before: Any, after: Any) -> Any:
     return jax.tree.map(same, before, after)
 
 
-def checked_step(before: World, result: Any) -> tuple[World, dict[str, Any]]:
+def checked_step(before: World, result: Any, names: Sequence[str]) -> tuple[World, dict[str, Any]]:
     """What a model's `step` returned, if it can be the next step's input."""
     if (
         isinstance(result, World)
@@ -104,21 +96,23 @@ def checked_step(before: World, result: Any) -> tuple[World, dict[str, Any]]:
         or len(result) != 2
         or not isinstance(result[0], World)
     ):
-        raise InputError("step must return World(prey, predator, environment), {}")
+        raise InputError(f"step must return World({', '.join(names)}, environment), {{}}")
     world, populations = result[0], []
-    for species, old, new in zip(schema.SPECIES, before, world, strict=False):
+    for species, old, new in zip(names, before, (*world, *[None] * len(names)), strict=False):
         if not isinstance(new, Population):
             raise InputError(
                 f"the world's {species} must be a Population; engine.breed returns a pair"
             )
         if set(new.traits) != set(old.traits) or new.capacity != old.capacity:
-            raise InputError("step must return the prey first and the predators second")
+            raise InputError(f"step must return the species in their order: {', '.join(names)}")
         traits = {
-            name: _like(f"the {species} trait {name!r}", own, new.traits[name])
-            for name, own in old.traits.items()
+            name: _like(f"the {species} trait {name!r}", trait, new.traits[name])
+            for name, trait in old.traits.items()
         }
         populations.append(new.set(**traits))
+    if len(world) != len(before):
+        raise InputError(f"step must return {len(names)} populations, and then the environment")
     environment = _like("the environment", before.environment, world.environment)
-    return World(populations[0], populations[1], environment), dict(
-        checked_numbers("step's tallies", result[1])
+    return World(*populations, environment=environment), dict(
+        checked_numbers("step's tallies", result[1], names)
     )

@@ -1,7 +1,9 @@
 """What an agent model must state. The library batches it, tallies it and runs it."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 
 from lvfit.agents.draws import Draws
@@ -9,6 +11,7 @@ from lvfit.agents.engine import Engine, Traits
 from lvfit.agents.population import World
 from lvfit.core.errors import InputError
 from lvfit.core.parameters import Parameterised
+from lvfit.series.schema import DIMS, SPECIES
 
 MOST_ANIMALS = 50_000_000
 
@@ -16,6 +19,7 @@ MOST_ANIMALS = 50_000_000
 class AgentModel(Parameterised):
     """The rules of one world. Subclass it, declare parameters, and write the methods below."""
 
+    species: ClassVar[tuple[str, ...]] = SPECIES  # From the bottom of the food web to the top.
     time_unit: ClassVar[str] = "step"
     step_length: ClassVar[float] = 1.0  # In time units.
     study_steps: ClassVar[int] = 1000  # Enough for several cycles.
@@ -23,8 +27,26 @@ class AgentModel(Parameterised):
         "K"  # The carrying capacity, if the model has that parameter.
     )
 
-    def initial_counts(self) -> tuple[int, int]:
-        """Prey and predators at the start."""
+    closure_equations: ClassVar[str | None] = None  # Written for these rules; a study fits them.
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        names = [*cls.species, *DIMS, "step"]
+        if isinstance(cls.species, str) or len(set(names)) < len(names) or not cls.species:
+            raise InputError(f"the species of {cls.name} must be a tuple of different names")
+
+    def newcomer(self, species: str) -> Callable[[Draws], Traits]:
+        """The method `new_<species>`. Without one, the species is a bare count."""
+        return getattr(self, f"new_{species}", lambda draws: {})
+
+    def with_traits(self) -> list[bool]:
+        """For each species, whether its animals are individuals and not a bare count."""
+        with jax.enable_x64(False):
+            traits = jax.eval_shape(lambda: [self.newcomer(s)(Draws.blank()) for s in self.species])
+        return list(map(bool, traits))
+
+    def initial_counts(self) -> tuple[int, ...]:
+        """The animals of each species at the start."""
         raise NotImplementedError(f"{self.name} must define initial_counts")
 
     def new_prey(self, draws: Draws) -> Traits:
@@ -44,13 +66,12 @@ class AgentModel(Parameterised):
         raise NotImplementedError(f"{self.name} must define step")
 
     def census(self, world: World, engine: Engine) -> dict[str, Any]:
-        """States to record besides the two counts."""
+        """States to record besides the counts."""
         return {}
 
-    def expected_peaks(self) -> tuple[int, int]:
+    def expected_peaks(self) -> tuple[int, ...]:
         """Counts that a run is unlikely to pass. They size the first buffers, and nothing else."""
-        prey, predators = (min(8 * n, 2 * n + 20_000) for n in self.initial_counts())
-        return prey, predators
+        return tuple(min(8 * n, 2 * n + 20_000) for n in self.initial_counts())
 
     @property
     def capacity_scale(self) -> float:

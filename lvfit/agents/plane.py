@@ -50,15 +50,15 @@ class CellList:
         self._per_metre = self._across / jnp.float32(size)
         self._positions, self._radius, self._spread = animals.position, radius, spread
 
-        def cells_of(_: Array, own: tuple[Vector, Array]) -> Array:
-            position, alive = own
+        def cells_of(_: Array, located: tuple[Vector, Array]) -> Array:
+            position, alive = located
             if not spread:
                 return jnp.where(alive, self._cell(position), most**2)
             corners = self._corner(self._cell(position, 0.5), jnp.arange(4, dtype=jnp.int32))
             return jnp.where(alive, corners, most**2)
 
-        own = (animals.position, animals.alive)
-        cells = engine.form.apply(cells_of, animals.capacity, animals.length, own).reshape(-1)
+        located = (animals.position, animals.alive)
+        cells = engine.form.apply(cells_of, animals.capacity, animals.length, located).reshape(-1)
         entries = animals.length * (4 if spread else 1)
         self._last, self._before = engine.form.link(most**2, cells, entries)
 
@@ -171,7 +171,7 @@ class Arena:
         """For each seeker, the nearest living target within `radius`."""
         index = _index(engine, self.size, seekers, targets, radius, spread=True)
         slots = engine.form.search(
-            lambda _, own: index.nearest(own, lambda _: True),
+            lambda _, seeker: index.nearest(seeker, lambda _: True),
             seekers.capacity,
             seekers.length,
             index.seekers(engine, seekers, seekers.alive),
@@ -194,8 +194,8 @@ class Arena:
         index = _index(engine, self.size, hunters, prey, radius, spread=False)
         hunting = hunters.alive & hunts
 
-        def chase(is_free: Callable[[Array], Any], own: Any) -> tuple[Array, Array]:
-            seeker, kills = own
+        def chase(is_free: Callable[[Array], Any], inputs: Any) -> tuple[Array, Array]:
+            seeker, kills = inputs
             target = index.nearest(seeker, is_free)
             return jnp.where(kills, target, -1), target
 
@@ -223,17 +223,17 @@ class Arena:
         """
         index = CellList(engine, self.size, others, radius, spread=True)
 
-        def gather(own_slot: Array, own: Seeker) -> Any:
+        def gather(itself: Array, seeker: Seeker) -> Any:
             def visit(sums: Any, slot: Array, offset: Vector, in_range: Array) -> Any:
-                counts = in_range & (slot != own_slot) if others is seekers else in_range
+                counts = in_range & (slot != itself) if others is seekers else in_range
                 value = term(offset, Animal(**pick(others.traits, slot)))
                 return jnp.where(counts, sums + ravel_pytree(value)[0], sums)
 
             # One array of sums: XLA would share many out among threads, at every neighbour.
             example, unravel = ravel_pytree(
-                term(own.position, Animal(**pick(others.traits, own_slot)))
+                term(seeker.position, Animal(**pick(others.traits, itself)))
             )
-            return unravel(index.fold(own, visit, jnp.zeros_like(example)))
+            return unravel(index.fold(seeker, visit, jnp.zeros_like(example)))
 
         return engine.form.search(
             gather, seekers.capacity, seekers.length, index.seekers(engine, seekers, seekers.alive)
@@ -241,8 +241,8 @@ class Arena:
 
 
 def _sightings(engine: Engine, seekers: Population, targets: Population, slots: Array) -> Sighting:
-    def sight(_: Array, own: tuple[Array, Vector]) -> Sighting:
-        slot, position = own
+    def sight(_: Array, inputs: tuple[Array, Vector]) -> Sighting:
+        slot, position = inputs
         return Sighting(slot >= 0, slot, pick(targets.position, slot) - position)
 
     return engine.form.apply(sight, seekers.capacity, seekers.length, (slots, seekers.position))

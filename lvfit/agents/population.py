@@ -1,7 +1,7 @@
-"""The state of one world: two populations and their environment."""
+"""The state of one world: its populations and their environment."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -79,7 +79,47 @@ class Population:
         return replace(self, wanted=self.wanted | condition)
 
 
-class World(NamedTuple):
-    prey: Population
-    predator: Population
-    environment: Any = None
+@jax.tree_util.register_pytree_node_class
+class World(tuple[Any, ...]):
+    """A population for each species, and then the environment, which may be left out."""
+
+    def __new__(cls, *parts: Any, **named: Any) -> Self:
+        for name in named:
+            choose("part of a world", name, ("prey", "predator", "environment"))
+        parts += tuple(named[name] for name in ("prey", "predator", "environment") if name in named)
+        is_complete = (
+            "environment" in named or len(parts) > 1 and not isinstance(parts[-1], Population)
+        )
+        return super().__new__(cls, parts if is_complete else (*parts, None))
+
+    @property
+    def populations(self) -> tuple[Population, ...]:
+        return self[:-1]
+
+    @property
+    def prey(self) -> Population:
+        """The first species."""
+        return self[0]
+
+    @property
+    def predator(self) -> Population:
+        """The second species."""
+        return self[1]
+
+    @property
+    def environment(self) -> Any:
+        return self[-1]
+
+    def _replace(self, **changes: Any) -> "World":
+        places = {"prey": 0, "predator": 1, "environment": len(self) - 1}
+        changed = {
+            places[choose("part of a world", name, places)]: v for name, v in changes.items()
+        }
+        return self.tree_unflatten(None, (dict(enumerate(self)) | changed).values())
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
+        return tuple(self), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, parts: Any) -> Self:
+        return tuple.__new__(cls, parts)

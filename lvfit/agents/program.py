@@ -19,12 +19,12 @@ def program(model: AgentModel) -> tuple[str, World]:
 
     def one_step(model: AgentModel, keys: Any, counts: Any) -> Any:
         def run(inputs: tuple[Any, Any]) -> Any:
-            world, _ = first_world(ArrayForm(), (256, 256), model, *inputs)
+            world, _ = first_world(ArrayForm(), (256,) * len(model.species), model, *inputs)
             return next_world(ArrayForm(), model, inputs[0], jnp.int32(0), world)
 
         return ArrayForm.over_runs(run, (keys, counts))
 
-    keys, counts = np.zeros((1, 2), np.uint32), np.ones((1, 2), np.int32)
+    keys, counts = np.zeros((1, 2), np.uint32), np.ones((1, len(model.species)), np.int32)
     with jax.enable_x64(False), jax.default_device(cpu()), explained(model):
         traced = jax.jit(one_step).trace(as_arrays(model), keys, counts)
         return traced.lower(lowering_platforms=("cpu",)).as_text(), traced.out_info[0]

@@ -1,18 +1,20 @@
 """An ensemble of agent runs, as a series."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from lvfit.agents.ensemble import Ensemble
 from lvfit.agents.hardware import breadth, hardware
 from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
 from lvfit.agents.stepping import Record
-from lvfit.core.errors import InputError, valid_seed, whole
+from lvfit.core.derivatives import refuse_tracers
+from lvfit.core.errors import InputError, choose, valid_seed, whole
 from lvfit.core.machine import cores, in_threads, require_memory, returnable_zeros
 from lvfit.core.progress import progress
 from lvfit.series import schema
@@ -27,13 +29,39 @@ def as_model(model: Any) -> AgentModel:
         return model()
     if not isinstance(model, AgentModel):
         raise InputError(f"expected an agent model, such as lvfit.Steppe(), not {model!r}")
+    refuse_tracers("an ensemble", "rollout", model)
     return model
+
+
+def as_prey_and_predator(model: Any, job: str) -> AgentModel:
+    """For a job that is defined only for the classical pair."""
+    model = as_model(model)
+    if model.species != schema.SPECIES:
+        raise InputError(
+            f"{job} needs the species prey and predator, and {model.name} has "
+            f"{', '.join(model.species)}; use simulate, fit and onset instead"
+        )
+    return model
+
+
+def _one_for_each_run(model: AgentModel, per_run: Mapping[str, Any], runs: int) -> list[AgentModel]:
+    for name, values in per_run.items():
+        declared = model.declared[choose(f"parameter of {model.name}", name, model.declared)]
+        if declared.shapes or declared.shape:
+            raise InputError(
+                f"{name} is an array or sets the size of one, so it cannot differ by run"
+            )
+        if np.shape(values) != (runs,):
+            raise InputError(f"per_run needs one value of {name} for each of the {runs:,} runs")
+    rows = zip(*(np.asarray(values, object).tolist() for values in per_run.values()), strict=True)
+    return [model.replace(**dict(zip(per_run, row, strict=True))) for row in rows]
 
 
 class _Columns:
     """Collects records: states at every `every`th step, tallies summed up to each."""
 
-    def __init__(self, runs: int, steps: int, every: int) -> None:
+    def __init__(self, runs: int, steps: int, every: int, species: Sequence[str]) -> None:
+        self._species = species
         self.recorded = np.append(np.arange(0, steps, every), steps)
         self.states: dict[str, np.ndarray] = {}
         self.tallies: dict[str, np.ndarray] = {}
@@ -48,7 +76,7 @@ class _Columns:
         return group[name]
 
     def add(self, rows: slice, done: int, record: Record) -> None:
-        gone = (record.states["prey"] == 0) | (record.states["predator"] == 0)
+        gone = np.any([record.states[name] == 0 for name in self._species], axis=0)
         steps = np.arange(done - gone.shape[1], done) + 1
         first_gone = np.where(gone.any(axis=1), steps[gone.argmax(axis=1)], np.nan)
         self.extinction[rows] = np.fmin(self.extinction[rows], first_gone)
@@ -69,11 +97,12 @@ class _Columns:
 def simulate(
     model: AgentModel | type[AgentModel],
     steps: int | None = None,
-    runs: int = 1,
+    runs: int | None = None,
     seed: int = 0,
     *,
     every: int = 1,
     first_run: int = 0,
+    per_run: Mapping[str, ArrayLike] | None = None,
     interventions: Sequence[Any] = (),
     device: str = "auto",
     form: str | None = None,
@@ -84,13 +113,16 @@ def simulate(
 
     A run depends only on the model, the seed and its number, which counts from `first_run`.
     `every` records each nth step and the last, with tallies summed in between. `steps` defaults
-    to the length that suits the model.
+    to the length that suits the model. `per_run` gives parameters a value for each run, and so
+    sets `runs`, which is otherwise 1.
 
     `device` ("auto", "cpu" or "gpu") decides the engine's `form` ("loop" or "array") unless that
     is given. `workers` is the number of threads, by default one a core. `buffer` is the number
     of animals to make room for at first. Neither of those two changes the result.
     """
-    model, seed = as_model(model), valid_seed(seed)
+    refuse_tracers("simulate", "rollout", seed, first_run, per_run)
+    model, seed, per_run = as_model(model), valid_seed(seed), dict(per_run or {})
+    runs = max(map(np.size, per_run.values()), default=1) if runs is None else runs
     steps = whole("steps", model.study_steps if steps is None else steps, 1, MOST_STEPS)
     runs, every = whole("runs", runs, 1, MOST_RUNS), whole("every", every, 1, MOST_STEPS)
     first_run = whole("first_run", first_run, 0, 2**32 - runs)
@@ -101,10 +133,14 @@ def simulate(
         f"{runs:,} runs of {steps:,} steps",
         "record fewer steps with `every`, or use fewer runs",
     )
-    machine, schedule = hardware(device, form, runs * breadth(model)), Schedule(interventions, runs)
+    machine, schedule = (
+        hardware(device, form, runs * breadth(model)),
+        Schedule(interventions, runs, model.species),
+    )
     numbers = first_run + np.arange(runs)
-    ensemble = Ensemble(model, seed, numbers, machine, schedule, buffer)
-    columns, stopped = _Columns(runs, steps, every), threading.Event()
+    models = _one_for_each_run(model, per_run, runs) or [model]
+    ensemble = Ensemble(models, seed, numbers, machine, schedule, buffer)
+    columns, stopped = _Columns(runs, steps, every, model.species), threading.Event()
 
     if machine.form == "array":
         # Two batches a device, so that it computes one while the host files the other.
@@ -123,7 +159,7 @@ def simulate(
             if stopped.is_set():
                 return
             columns.add(slice(part[0], part[-1] + 1), done, record)
-            advance(record.states["prey"].size)
+            advance(record.states[model.species[0]].size)
 
     with progress(f"simulating {model.name}", runs * (steps + 1)) as advance:
         try:
@@ -131,7 +167,12 @@ def simulate(
         finally:
             stopped.set()
 
-    return schema.from_runs(
+    shared = {
+        name: value
+        for name, value in models[0].parameters.items()
+        if name not in per_run and all(np.array_equal(getattr(one, name), value) for one in models)
+    }
+    series = schema.from_runs(
         numbers,
         columns.recorded,
         model.step_length,
@@ -140,7 +181,8 @@ def simulate(
         columns.extinction,
         {
             "model": model.name,
-            "parameters": model.parameters,
+            "species": list(model.species),
+            "parameters": shared,
             "seed": seed,
             "time_unit": model.time_unit,
             "device": machine.description,
@@ -149,3 +191,7 @@ def simulate(
             "interventions": schedule.interventions,
         },
     )
+    for name in per_run:
+        values = [getattr(one, name) for one in models]
+        series.coords[schema.axis_name(name, series.variables)] = ("run", values, {"setting": name})
+    return series

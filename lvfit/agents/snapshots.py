@@ -28,13 +28,22 @@ class Herd:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """`herds` has each species by name. `prey` and `predator` are the first two."""
+
     step: int
     time: float
-    prey: Herd
-    predator: Herd
+    herds: dict[str, Herd]
     environment: Any
     food: np.ndarray | None
     size: float | None
+
+    @property
+    def prey(self) -> Herd:
+        return list(self.herds.values())[0]
+
+    @property
+    def predator(self) -> Herd:
+        return list(self.herds.values())[1]
 
 
 def _herd(population: Population, size: Any) -> Herd:
@@ -52,11 +61,13 @@ def snapshot_of(model: AgentModel, worlds: World, step: int, row: int = 0) -> Sn
         jax.tree.map(lambda array: np.array(array[row]), worlds),
         getattr(model, "size", None),
     )
-    herds = _herd(world.prey, size), _herd(world.predator, size)
+    herds = {
+        name: _herd(one, size) for name, one in zip(model.species, world.populations, strict=True)
+    }
     return Snapshot(
         step,
         step * model.step_length,
-        *herds,
+        herds,
         world.environment,
         model.food(world.environment, step),
         size,
@@ -78,7 +89,9 @@ def snapshots(
     machine = hardware(device, form, breadth(model))
     wanted = sorted({whole("a step", step, 0, MOST_STEPS) for step in np.ravel(steps).tolist()})
     numbers = np.array([whole("run", run, 0, 2**32 - 1)])
-    ensemble = Ensemble(model, valid_seed(seed), numbers, machine, Schedule(interventions, 1))
+    ensemble = Ensemble(
+        [model], valid_seed(seed), numbers, machine, Schedule(interventions, 1, model.species)
+    )
     require_memory(ensemble.world_bytes * len(wanted), f"{len(wanted):,} snapshots", "take fewer")
     found: list[Snapshot] = []
     with progress(f"simulating {model.name}", len(wanted)) as advance:

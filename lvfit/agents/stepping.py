@@ -1,8 +1,7 @@
 """The compiled kernels that start a group of runs and advance it by a stretch of steps."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +17,9 @@ from lvfit.agents.loop_form import LoopForm
 from lvfit.agents.loops import VECTORISES_LOOPS
 from lvfit.agents.model import AgentModel
 from lvfit.agents.population import COUNTERS, Population, World
-from lvfit.core.kernels import Kernel, as_one_call
+from lvfit.core.derivatives import is_traced
+from lvfit.core.kernels import Kernel, as_one_call, kernel_for
+from lvfit.series.schema import predation_tallies
 
 FORMS: dict[str, type[Form]] = {"loop": LoopForm, "array": ArrayForm}
 STRETCH = 256  # Most steps in one call. It is fixed so that a new run length does not recompile.
@@ -34,7 +35,13 @@ Progress = tuple[Array, World, Record, list[Array]]
 
 def as_arrays(model: AgentModel) -> AgentModel:
     """The model with 32-bit parameters, whatever JAX's mode and however a value was typed."""
-    return jax.tree.map(lambda v: np.int32(v) if isinstance(v, int) else np.float32(v), model)
+
+    def narrowed(name: str, value: Any) -> Any:
+        declared = model.declared[name]
+        dtype = np.int32 if declared.whole else np.float32
+        return value if declared.shapes else (jnp if is_traced(value) else np).asarray(value, dtype)
+
+    return model.unchecked({name: narrowed(name, v) for name, v in model.parameters.items()})
 
 
 def _number(value: Any) -> Array:
@@ -43,9 +50,10 @@ def _number(value: Any) -> Array:
 
 
 def _states(model: AgentModel, world: World, engine: Engine) -> dict[str, Array]:
-    counts = {"prey": world.prey.count, "predator": world.predator.count}
+    counts = {name: one.count for name, one in zip(model.species, world.populations, strict=True)}
     return jax.tree.map(
-        _number, mistakes.checked_numbers("census", model.census(world, engine)) | counts
+        _number,
+        mistakes.checked_numbers("census", model.census(world, engine), model.species) | counts,
     )
 
 
@@ -53,11 +61,11 @@ def first_world(
     form: Form, capacities: tuple[int, ...], model: AgentModel, key: Array, counts: Array
 ) -> tuple[World, dict[str, Array]]:
     engine = Engine(form, key, jnp.int32(0), starting=True)
-    world = World(
-        engine.populate(capacities[0], counts[0], model.new_prey),
-        engine.populate(capacities[1], counts[1], model.new_predator),
-        jax.tree.map(jnp.asarray, model.init(engine)),
-    )
+    populations = [
+        engine.populate(capacities[index], counts[index], model.newcomer(name))
+        for index, name in enumerate(model.species)
+    ]
+    world = World(*populations, environment=jax.tree.map(jnp.asarray, model.init(engine)))
     return world, _states(model, world, engine)
 
 
@@ -78,77 +86,82 @@ def next_world(
         return replace(population, **zeros, **flags)
 
     engine = Engine(form, key, step)
-    prey, predator = map(opened, world[:2], controls or (Control(), Control()))
-    earlier, result = world, model.step(World(prey, predator, world.environment), engine)
-    world, extra = mistakes.checked_step(earlier, result)
-    prey, predator = map(engine.compact, world[:2], earlier[:2])
-    if controls:
-        prey = restore(engine, prey, controls[0], model.new_prey)
-        predator = restore(engine, predator, controls[1], model.new_predator)
-        extra |= {"prey_adjusted": prey.adjusted, "predator_adjusted": predator.adjusted}
-    tallies = extra | {
-        "kills": prey.killed,
-        "prey_births": prey.born,
-        "prey_deaths": prey.died,
-        "predator_births": predator.born,
-        "predator_deaths": predator.died,
-        "refused_births": prey.refused + predator.refused,
-    }
-    world, engine.step = World(prey, predator, world.environment), step + 1
+    populations = list(map(opened, world.populations, controls or [Control()] * len(world)))
+    earlier, result = world, model.step(World(*populations, environment=world.environment), engine)
+    world, tallies = mistakes.checked_step(earlier, result, model.species)
+    populations = list(map(engine.compact, world.populations, earlier.populations))
+    killed = predation_tallies(model.species)
+    for index, name in enumerate(model.species):
+        if controls:
+            new = model.newcomer(name)
+            populations[index] = restore(engine, populations[index], controls[index], new)
+            tallies[f"{name}_adjusted"] = populations[index].adjusted
+        tallies |= {killed[name]: populations[index].killed} if name in killed else {}
+        tallies |= {f"{name}_births": populations[index].born}
+        tallies |= {f"{name}_deaths": populations[index].died}
+    tallies["refused_births"] = sum(population.refused for population in populations)
+    world, engine.step = World(*populations, environment=world.environment), step + 1
     return world, Record(_states(model, world, engine), jax.tree.map(_number, tallies))
 
 
-@cache
-def starter(form_name: str, capacities: tuple[int, ...]) -> Callable[..., Any]:
+def has_overflowed(world: World) -> Array:
+    return jnp.asarray(sum(population.wanted for population in world.populations) > 0)
+
+
+def run_steps(
+    form: type[Form], rows: int, first: Any, steps: Any, run: tuple[Any, ...]
+) -> tuple[Array, World, Record]:
+    """Up to `steps` steps of one run, stopping at an overflow, with a record of `rows` rows.
+
+    `run` holds whether it is in use, its model, key and world, and any controls for each step.
+    """
+    used, model, key, world, controls = run
+
+    def step(done: Array, world: World, scratch: Any) -> tuple[World, Record, Any]:
+        now, primitives = jax.tree.map(lambda column: column[done], controls), form(scratch)
+        world, row = next_world(primitives, model, key, first + done, world, now)
+        return world, row, primitives.results
+
+    def record(state: Progress) -> Progress:
+        done, world, records, scratch = state
+        world, row, scratch = step(done, world, scratch)
+        records = jax.tree.map(
+            lambda column, value: lax.dynamic_update_index_in_dim(column, value, done, 0),
+            records,
+            row,
+        )
+        return done + 1, world, records, scratch
+
+    def unfinished(state: Progress) -> Array:
+        done, world, _, _ = state
+        return (done < steps) & form.in_any_run(used) & ~form.in_any_run(has_overflowed(world))
+
+    _, row, scratch = jax.eval_shape(step, jnp.int32(0), world, [])
+    blank = jax.tree.map(lambda value: jnp.zeros(rows, value.dtype), row)
+    # XLA splits a kernel that copies large worlds. Each step can still be one call.
+    return lax.while_loop(
+        unfinished,
+        as_one_call(record) if form is LoopForm and VECTORISES_LOOPS else record,
+        (jnp.int32(0), world, blank, jax.tree.map(jnp.zeros_like, scratch)),
+    )[:3]
+
+
+@kernel_for
+def starter(form_name: str, capacities: tuple[int, ...]) -> Kernel:
+    """A kernel of models, keys and counts, each with a row for every run."""
     form = FORMS[form_name]
 
-    def start(model: AgentModel, keys: Array, counts: Array) -> Any:
-        return form.over_runs(
-            lambda own: first_world(form(), capacities, model, *own), (keys, counts)
-        )
+    def start(*by_run: Any) -> Any:
+        return form.over_runs(lambda run: first_world(form(), capacities, *run), by_run)
 
     return Kernel(start, x64=False, scalar=form is LoopForm)
 
 
-@cache
-def advancer(form_name: str) -> Callable[..., Any]:
+@kernel_for
+def advancer(form_name: str) -> Kernel:
     form = FORMS[form_name]
 
-    def advance(
-        model: AgentModel, first: Array, steps: Array, in_use: Array, *by_run: Any
-    ) -> tuple[World, Record]:
-        def run(own: tuple[Array, Array, World, Any]) -> tuple[World, Record]:
-            used, key, world, controls = own
-
-            def step(done: Array, world: World, scratch: Any) -> tuple[World, Record, Any]:
-                now, primitives = jax.tree.map(lambda column: column[done], controls), form(scratch)
-                world, row = next_world(primitives, model, key, first + done, world, now)
-                return world, row, primitives.results
-
-            def record(state: Progress) -> Progress:
-                done, world, records, scratch = state
-                world, row, scratch = step(done, world, scratch)
-                records = jax.tree.map(
-                    lambda column, value: lax.dynamic_update_index_in_dim(column, value, done, 0),
-                    records,
-                    row,
-                )
-                return done + 1, world, records, scratch
-
-            def unfinished(state: Progress) -> Array:
-                done, world, _, _ = state
-                overflowed = form.in_any_run(world.prey.wanted + world.predator.wanted > 0)
-                return (done < steps) & form.in_any_run(used) & ~overflowed
-
-            _, row, scratch = jax.eval_shape(step, jnp.int32(0), world, [])
-            blank = jax.tree.map(lambda value: jnp.zeros(STRETCH, value.dtype), row)
-            # XLA splits a kernel that copies large worlds. Each step can still be one call.
-            return lax.while_loop(
-                unfinished,
-                as_one_call(record) if form is LoopForm and VECTORISES_LOOPS else record,
-                (jnp.int32(0), world, blank, jax.tree.map(jnp.zeros_like, scratch)),
-            )[1:3]
-
-        return form.over_runs(run, (in_use, *by_run))
+    def advance(first: Array, steps: Array, *by_run: Any) -> tuple[World, Record]:
+        return form.over_runs(partial(run_steps, form, STRETCH, first, steps), by_run)[1:]
 
     return Kernel(advance, x64=False, scalar=form is LoopForm)

@@ -58,13 +58,14 @@ def _finish(
         sections["bootstrap"] = lvfit.intervals(result.bootstrap(bootstrap, seed))
     if result.status == "converged" and posterior:
         sections["posterior"] = lvfit.intervals(result.posterior(seed=seed))
-    is_table = {name: hasattr(own, "iloc") for name, own in sections.items()}
+    is_table = {name: hasattr(section, "iloc") for name, section in sections.items()}
     texts = [
-        f"{name.capitalize()}\n{own.to_string(float_format=number) if is_table[name] else own}"
-        for name, own in sections.items()
+        f"{name.capitalize()}\n{section.to_string(float_format=number) if is_table[name] else section}"
+        for name, section in sections.items()
     ]
     fields = {
-        name: own.to_dict("index") if is_table[name] else own for name, own in sections.items()
+        name: section.to_dict("index") if is_table[name] else section
+        for name, section in sections.items()
     }
     show(result.to_dict() | fields, as_json, "\n".join([str(result), *texts]))
     exit_if_failed(result)
@@ -94,6 +95,7 @@ def fit(
     time: o.Time = None,
     prey: o.Prey = None,
     predator: o.Predator = None,
+    species: o.Species = None,
     run: o.Run = None,
     count: o.Count = None,
     where: o.Where = None,
@@ -130,9 +132,10 @@ def fit(
     equations = loading.equations(model, response)
     layout: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "date_order": date_order}
     layout |= {"time": time, "prey": prey, "predator": predator, "run": run, "count": count}
-    layout["time_format"] = time_format
+    layout |= {"time_format": time_format, "species": o.pairs("--species", species)}
+    layout["expected"] = equations.species
     series, others = _series(file, where, **layout), held_out and _series(held_out, None, **layout)
-    design = {
+    design: dict[str, Any] = {
         "offered": offered,
         "eaten": eaten,
         "predators": predators,
@@ -153,10 +156,7 @@ def fit(
         "kills": kills,
         "trials": trials and lvfit.read_trials(trials, decimal=decimal, **design),
     }
-    if equations is lvfit.EnergyBudget:
-        result = lvfit.fit_energy_budget(series, method=method or "events", **chosen)
-    else:
-        result = lvfit.fit(equations, series, method=method, **chosen)
+    result = lvfit.fit(equations, series, method=method, **chosen)
     draw(plot, "fit", result)
     checked = (
         {"validation": lvfit.validate(result, others, seed=seed)}
@@ -225,10 +225,10 @@ def response(
         o.replacement(replaced, depleted),
     )
     whole("--bootstrap", bootstrap or 20, 20, 1_000_000)
-    chosen = {"noise": noise, "fix": o.values("--fix", fix), "seed": seed}
+    chosen: dict[str, Any] = {"noise": noise, "fix": o.values("--fix", fix), "seed": seed}
     if form == "all" and (out or bootstrap or posterior or group):
         raise InputError("--out, --group, --bootstrap and --posterior need one --form")
-    if source in AGENT_MODELS or loading.is_own(source):
+    if source in AGENT_MODELS or loading.is_file(source):
         if offered or eaten or group or where:
             raise InputError("--offered, --eaten, --group and --where are for a file of trials")
         data, design = (
@@ -254,7 +254,8 @@ def response(
             "--set is for an agent model; to hold a parameter of the response, use --fix"
         )
     else:
-        columns = {
+        columns: dict[str, Any] = {
+            "replaced": is_replaced,
             "offered": offered,
             "eaten": eaten,
             "predators": predators,
@@ -264,7 +265,6 @@ def response(
         data, design = (
             lvfit.read_trials(
                 source,
-                replaced=is_replaced,
                 where=o.pairs("--where", where),
                 sheet=sheet,
                 decimal=decimal,
@@ -294,6 +294,7 @@ def compare(
     time: o.Time = None,
     prey: o.Prey = None,
     predator: o.Predator = None,
+    species: o.Species = None,
     run: o.Run = None,
     count: o.Count = None,
     where: o.Where = None,
@@ -309,15 +310,16 @@ def compare(
 
     Example: lvfit compare counts.csv --forms logistic,holling2,ivlev --plot forms.png
     """
-    plot, layout = figure_path(plot), {"sheet": sheet, "decimal": decimal, "date_order": date_order}
-    layout["time_format"] = time_format
-    series = _series(
-        file, where, time=time, prey=prey, predator=predator, run=run, count=count, **layout
-    )
-    names = forms and [
-        loading.equations(name) if loading.is_own(name) else name.strip()
-        for name in forms.split(",")
+    plot = figure_path(plot)
+    names = [
+        loading.equations(name) if loading.is_file(name) else name.strip()
+        for name in (forms.split(",") if forms else ())
     ]
+    layout: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "date_order": date_order}
+    layout |= {"time": time, "prey": prey, "predator": predator, "run": run, "count": count}
+    layout |= {"time_format": time_format, "species": o.pairs("--species", species)}
+    expected = next((name.species for name in names if not isinstance(name, str)), None)
+    series = _series(file, where, expected=expected, **layout)
     result = lvfit.compare(
         series,
         names or None,

@@ -67,7 +67,8 @@ def bifurcation(
     found = model.hopf(result.parameter).status == "found" and result.hopf_points
     slopes = lvfit.sensitivities(model, result.parameter) if found else {}
     rows = [
-        (name, number(own["derivative"]), number(own["elasticity"])) for name, own in slopes.items()
+        (name, number(slope["derivative"]), number(slope["elasticity"]))
+        for name, slope in slopes.items()
     ]
     text = (
         "\nSensitivity of the threshold\n"
@@ -90,14 +91,14 @@ def models(
     kinds = {**AGENT_MODELS, **EQUATIONS}
     chosen = kinds if name is None else {name: kinds[choose("model", name, kinds)]}
     listed = {
-        own: {
+        title: {
             key: {"default": value, "about": kind.declared[key].about}
             for key, value in kind().parameters.items()
         }
-        for own, kind in chosen.items()
+        for title, kind in chosen.items()
     }
     tables = [
-        f"{own}\n{table([(key, format(p['default'], 'g'), p['about']) for key, p in rows.items()])}"
-        for own, rows in listed.items()
+        f"{title}\n{table([(key, format(p['default'], 'g'), p['about']) for key, p in rows.items()])}"
+        for title, rows in listed.items()
     ]
     show(listed, as_json, "\n".join(tables))

@@ -8,19 +8,20 @@ from types import ModuleType
 from typing import Any
 
 from lvfit.cli.options import values
+from lvfit.core import programs
 from lvfit.core.errors import InputError, choose
 
 
-def is_own(name: str) -> bool:
+def is_file(name: str) -> bool:
     return ".py:" in name or name.endswith(".py")
 
 
-def _own_class(name: str, base: type) -> Any:
+def _class_in_file(name: str, base: type) -> Any:
     file, _, wanted = name.rpartition(":") if ".py:" in name else (name, "", "")
     path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    source = path.read_bytes()
+    source, programs.folder = path.read_bytes(), None
     module = ModuleType(f"lvfit_user_{hashlib.sha256(source).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
@@ -37,9 +38,9 @@ def _own_class(name: str, base: type) -> Any:
             f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
         ) from None
     found = {
-        key: own
-        for key, own in vars(module).items()
-        if isinstance(own, type) and issubclass(own, base) and own is not base
+        key: member
+        for key, member in vars(module).items()
+        if isinstance(member, type) and issubclass(member, base) and member is not base
     }
     if not found:
         raise InputError(f"{path} defines no subclass of lvfit.{base.__name__}")
@@ -53,8 +54,8 @@ def agent_model(name: str, settings: list[str] | dict[str, Any] | None) -> Any:
     from lvfit.agents.models import AGENT_MODELS
 
     kind = (
-        _own_class(name, AgentModel)
-        if is_own(name)
+        _class_in_file(name, AgentModel)
+        if is_file(name)
         else AGENT_MODELS[choose("model", name, AGENT_MODELS)]
     )
     return kind(**settings if isinstance(settings, dict) else values("--set", settings))
@@ -64,4 +65,4 @@ def equations(name: str, response: str | None = None) -> Any:
     from lvfit.equations.model import Equations
     from lvfit.equations.models import as_equations
 
-    return as_equations(_own_class(name, Equations) if is_own(name) else name, response)
+    return as_equations(_class_in_file(name, Equations) if is_file(name) else name, response)

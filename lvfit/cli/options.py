@@ -53,6 +53,10 @@ Prey = Annotated[
 Predator = Annotated[
     str | None, Option(help="The predator's column, or its label in a long table, or none.")
 ]
+Species = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=COLUMN", help="The column of a further species; can repeat."),
+]
 Run = Annotated[str | None, Option(help="The column that tells replicates apart.")]
 Count = Annotated[str | None, Option(help="The column of counts in a long table.")]
 Where = Annotated[

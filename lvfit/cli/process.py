@@ -10,13 +10,14 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from lvfit.core import files, programs
+
 DAMAGED_ENTRY = "Error reading persistent compilation cache entry for '([^']*)'"
 
 
 def _stop(*_: Any) -> None:
     """Exit here, since an import or a garbage collection can swallow `KeyboardInterrupt`."""
-    files = sys.modules.get("lvfit.core.files")
-    for scratch in list(getattr(files, "being_written", ())):
+    for scratch in list(files.being_written):
         scratch.unlink(missing_ok=True)
     os.write(2, b"\nlvfit: interrupted\n")
     os._exit(130)
@@ -33,7 +34,7 @@ def _keep_compiled_code() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES", "-1")
     # On some Intel CPUs XLA logs an error for each cached load. Real errors arrive as exceptions.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    show = warnings.showwarning
+    programs.folder, show = Path(folder), warnings.showwarning
 
     def mend_or_show(message: Any, *place: Any, **more: Any) -> None:
         """JAX compiles a damaged entry again, but stores it only where there is none."""

@@ -33,7 +33,7 @@ def _plan(file: Path) -> dict[str, Any]:
         )
         if not isinstance(value, kind):
             raise InputError(f"{file}: {key} must be {KINDS[kind]}")
-        if key == "out" or key in ("model", "equations") and loading.is_own(str(value)):
+        if key == "out" or key in ("model", "equations") and loading.is_file(str(value)):
             plan[key] = str(file.parent / Path(str(value)).expanduser())
     return plan
 

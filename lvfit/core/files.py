@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lvfit.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -72,7 +70,7 @@ def plain(value: Any) -> Any:
     """`value` in JSON's types, with None for what is not finite."""
     if hasattr(value, "to_dict"):
         return plain(value.to_dict())
-    if isinstance(value, np.ndarray | np.generic):
+    if hasattr(value, "tolist"):
         return plain(value.tolist())
     if isinstance(value, Mapping):
         return {str(name): plain(item) for name, item in value.items()}

@@ -1,15 +1,19 @@
 """Compiled functions that several threads can share, in a fixed floating-point mode."""
 
+import re
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 import numpy as np
 
+from lvfit.core import programs
 from lvfit.core.devices import cpu
+from lvfit.core.machine import cores
 from lvfit.core.progress import work_clock
 
 Arguments = ParamSpec("Arguments")
@@ -22,6 +26,18 @@ def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return cast(Callable[Arguments, Result], cache(function))
 
 
+def kernel_for(factory: Callable[Arguments, "Kernel"]) -> Callable[Arguments, "Kernel"]:
+    """For a function that makes a kernel: one is made for each set of arguments, and named by it."""
+
+    def named(*arguments: Arguments.args, **options: Arguments.kwargs) -> Kernel:
+        kernel, parts = factory(*arguments, **options), (factory, *arguments, options)
+        described = (f"{getattr(part, '__module__', '')} {part!r}" for part in parts)
+        kernel.name = re.sub(r" at 0x\w+", "", " ".join(described))
+        return kernel
+
+    return once(named)
+
+
 def compilations() -> tuple[int, float]:
     """How many kernels this process has compiled, and the seconds that it took."""
     return len(_compile_times), sum(_compile_times)
@@ -30,11 +46,13 @@ def compilations() -> tuple[int, float]:
 def in_batches(call: Callable[[np.ndarray, Any], Any], rows: np.ndarray, size: int) -> Any:
     """Join the results of `call(batch, rows_in_use)`. Batches are padded, so it compiles once."""
     batches = (rows[at : at + size] for at in range(0, len(rows), size))
-    parts = [call(np.resize(own, (size, *rows.shape[1:])), np.int32(len(own))) for own in batches]
+    parts = [
+        call(np.resize(batch, (size, *rows.shape[1:])), np.int32(len(batch))) for batch in batches
+    ]
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(rows)], *parts)
 
 
-def _glance(array: jax.Array) -> jax.Array:
+def _first_element(array: jax.Array) -> jax.Array:
     return array[(0,) * array.ndim].astype("float32") if array.size else jax.numpy.float32(0)
 
 
@@ -49,7 +67,7 @@ def as_one_call(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _using_every_argument(function: Callable[..., Any]) -> Callable[..., Any]:
     """JAX 0.10 aborts if it finds, late, that one call has no use for an argument."""
-    return lambda *given: (function(*given), sum(map(_glance, jax.tree.leaves(given))))
+    return lambda *given: (function(*given), sum(map(_first_element, jax.tree.leaves(given))))
 
 
 class Kernel:
@@ -59,7 +77,11 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., Any], *, x64: bool, scalar: bool = False) -> None:
+        is_named = "<" not in getattr(function, "__qualname__", "<") and not hasattr(
+            function, "__wrapped__"
+        )
         self._function, self._x64, self._scalar = function, x64, scalar
+        self.name = f"{function.__module__} {function.__qualname__}" if is_named else None
         self._compiled: dict[Any, Callable[..., Any]] = {}
         self._locks: dict[Any, threading.Lock] = {}
 
@@ -78,11 +100,29 @@ class Kernel:
             return self._compiled[signature](*arguments)
 
     def _compile(self, arguments: tuple[Any, ...], device: Any) -> Callable[..., Any]:
+        def compiled(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
+            if self.name:
+                function = programs.traced(
+                    self.name + variant, function, arguments, device.platform.replace("gpu", "cuda")
+                )
+            return jax.jit(function).lower(*arguments).compile()
+
         if self._scalar and device.platform == "cpu":
             try:
-                whole = as_one_call(_using_every_argument(self._function))
-                compiled = jax.jit(whole).lower(*arguments).compile()
-                return lambda *arguments: compiled(*arguments)[0]
+                whole = compiled(as_one_call(_using_every_argument(self._function)), " as one call")
+                return lambda *arguments: whole(*arguments)[0]
             except jax.errors.JaxRuntimeError:
                 pass  # JAX 0.10 rejects some operations inside one call.
-        return jax.jit(self._function).lower(*arguments).compile()
+        return compiled(self._function, "")
+
+
+def in_background(*calls: Callable[[], Any]) -> None:
+    """Make these calls on another core, so that their kernels are compiled when they are wanted."""
+
+    def work() -> None:
+        for call in calls:
+            with suppress(Exception):  # Whoever needs the kernel meets the same error.
+                call()
+
+    if cores() > 1:
+        threading.Thread(target=work).start()

@@ -40,12 +40,14 @@ def _from_slurm(name: str) -> float:
 def cores() -> int:
     """The cores that this process may use, within a container's or a Slurm job's limit."""
     return int(
-        min(_own_cores(), _from_slurm("SLURM_CPUS_PER_TASK"), _from_slurm("SLURM_CPUS_ON_NODE"))
+        min(
+            _allotted_cores(), _from_slurm("SLURM_CPUS_PER_TASK"), _from_slurm("SLURM_CPUS_ON_NODE")
+        )
     )
 
 
 @cache
-def _own_cores() -> int:
+def _allotted_cores() -> int:
     quotas = [*_group_limits("cpu", "cpu.max")]
     quotas += _group_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     shares = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdecimal()]

@@ -3,21 +3,24 @@
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
+from lvfit.core.derivatives import is_traced
 from lvfit.core.errors import InputError, choose
 
 LARGEST_WHOLE = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parameter:
-    default: float | Callable[[Any], float] | None = None
+    default: Any = None
     about: str = ""
     above: float | None = None
     at_least: float | None = None
@@ -25,10 +28,30 @@ class Parameter:
     infinite: bool = False
     shapes: bool = False
     whole: bool = False
+    penalty: Callable[[Any], Any] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if callable(self.default) else np.shape(self.default)
+
+    def element_names(self, name: str) -> list[str]:
+        """The name itself for a number, and names such as "weights[0,2]" for an array."""
+        places = (",".join(map(str, index)) for index in np.ndindex(self.shape))
+        return [f"{name}[{place}]" if place else name for place in places]
 
     def checked(self, name: str, value: Any) -> Any:
+        if self.shape and np.shape(value) != self.shape:
+            raise InputError(f"{name} must have the shape {self.shape}, not {np.shape(value)}")
         if isinstance(value, jax.core.Tracer):
             return value
+        if self.shape:
+            elements = zip(self.element_names(name), np.ravel(value).tolist(), strict=True)
+            array = np.reshape([self._checked_number(*pair) for pair in elements], self.shape)
+            array.flags.writeable = False
+            return array
+        return self._checked_number(name, value)
+
+    def _checked_number(self, name: str, value: Any) -> Any:
         if getattr(value, "shape", None) == ():
             value = value.item()
         if not isinstance(value, numbers.Real) or isinstance(value, bool) or math.isnan(value):
@@ -48,6 +71,8 @@ class Parameter:
         return int(number) if self.whole else number
 
     def checked_range(self, name: str, ends: Any) -> tuple[float, float]:
+        if self.shape:
+            raise InputError(f"{name} is an array, and only a number can be varied")
         if np.ndim(ends) != 1 or len(ends) != 2:
             raise InputError("between needs two numbers, the lowest and highest value")
         low, high = (self.checked(name, end) for end in ends)
@@ -59,7 +84,7 @@ class Parameter:
 
 
 def parameter(
-    default: float | Callable[[Any], float] | None = None,
+    default: ArrayLike | Sequence[Any] | Callable[[Any], float] | None = None,
     about: str = "",
     *,
     above: float | None = None,
@@ -67,14 +92,46 @@ def parameter(
     at_most: float | None = None,
     infinite: bool = False,
     shapes: bool = False,
+    prior: Callable[[Any], Any] | None = None,
+    penalty: Callable[[Any], Any] | None = None,
 ) -> Any:
     """Declare a model parameter with its range.
 
     `default` may be a function of the model, which sees the parameters declared before it.
     `infinite` allows `inf`. `shapes` marks a parameter that sets the size of an array: it stays
     a Python number inside the rules, and a new value recompiles them.
+
+    An array as the default makes an array of parameters. `prior` is a log density, such as
+    `lvfit.priors.Normal(0, 1)`, and `penalty` any JAX function of the value. A fit maximises the
+    log-likelihood plus the first, less the second.
     """
-    return Parameter(default, about, above, at_least, at_most, infinite, shapes)
+
+    def total(value: Any) -> Any:
+        return (jnp.sum(penalty(value)) if penalty else 0) - (jnp.sum(prior(value)) if prior else 0)
+
+    limits = (above, at_least, at_most, infinite)
+    return Parameter(default, about, *limits, shapes, penalty=total if prior or penalty else None)
+
+
+def _signature(declared: Mapping[str, Parameter]) -> inspect.Signature:
+    def keyword(name: str, one: Parameter) -> inspect.Parameter:
+        default = ... if callable(one.default) or one.shape else one.default
+        return inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=inspect.Parameter.empty if default is None else default,
+            annotation=np.ndarray if one.shape else int if one.whole else float,
+        )
+
+    return inspect.Signature([keyword(*pair) for pair in declared.items()])
+
+
+def _is_array(annotation: Any, value: Any) -> bool:
+    return (
+        isinstance(value, np.ndarray | jax.Array)
+        and annotation
+        and "ClassVar" not in str(annotation)
+    )
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -83,6 +140,8 @@ class Parameterised:
 
     name: ClassVar[str]
     declared: ClassVar[dict[str, Parameter]] = {}
+    flat_names: ClassVar[tuple[str, ...]] = ()  # With a name for each element of an array.
+    __signature__: ClassVar[inspect.Signature]
 
     def __init_subclass__(cls) -> None:
         cls.declared = dict(cls.declared)
@@ -96,10 +155,19 @@ class Parameterised:
                 cls.declared[name] = replace(value, whole=is_whole)
             elif name in cls.declared:
                 cls.declared[name] = replace(cls.declared[name], default=value)
-            elif is_whole or annotation in (float, "float"):
+            elif is_whole or annotation in (float, "float") or _is_array(annotation, value):
                 cls.declared[name] = Parameter(value, whole=is_whole)
         if "name" not in vars(cls):
             cls.name = cls.__name__
+        cls.flat_names = tuple(
+            n for name, one in cls.declared.items() for n in one.element_names(name)
+        )
+        cls.__signature__ = _signature(cls.declared)
+        described = [f"    {name}: {one.about}" for name, one in cls.declared.items() if one.about]
+        if described:
+            cls.__doc__ = "\n".join(
+                [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters:", *described]
+            )
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def __init__(self, **given: Any) -> None:
@@ -111,7 +179,7 @@ class Parameterised:
             if value is None:
                 raise InputError(f"{self.name} needs a value for {name}")
             vars(self)[name] = declared.checked(name, value(self) if callable(value) else value)
-        if not any(isinstance(value, jax.core.Tracer) for value in given.values()):
+        if not is_traced(given):
             self.validate()
 
     def validate(self) -> None:
@@ -141,6 +209,36 @@ class Parameterised:
         vars(instance).update({name: values[name] for name in cls.declared})
         return instance
 
+    @classmethod
+    def from_vector(cls, vector: Any) -> Self:
+        """An unchecked instance from the first entries of a vector, in the order of `flat_names`."""
+        values, first = {}, 0
+        for name, declared in cls.declared.items():
+            last = first + math.prod(declared.shape)
+            values[name] = (
+                vector[first:last].reshape(declared.shape) if declared.shape else vector[first]
+            )
+            first = last
+        return cls.unchecked(values)
+
+    @classmethod
+    def flattened(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """`values` with each array of parameters replaced by its elements."""
+        found: dict[str, Any] = {}
+        for name, value in values.items():
+            if name in cls.declared and cls.declared[name].shape:
+                elements = np.ravel(cls.declared[name].checked(name, value))
+                found |= dict(zip(cls.declared[name].element_names(name), elements, strict=True))
+            else:
+                found[name] = value
+        return found
+
+    def log_prior(self) -> Any:
+        """The sum of the parameters' log priors, less their penalties."""
+        return -sum(
+            one.penalty(getattr(self, n)) for n, one in self.declared.items() if one.penalty
+        )
+
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         pairs = [(declared.shapes, getattr(self, name)) for name, declared in self.declared.items()]
         return [v for shapes, v in pairs if not shapes], tuple(v for shapes, v in pairs if shapes)
@@ -153,12 +251,19 @@ class Parameterised:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a model is immutable: use .replace({name}=...)")
 
+    def _identity(self) -> tuple[Any, ...]:
+        leaves, structure = jax.tree.flatten(self)
+        return structure, *(tuple(np.ravel(leaf).tolist()) for leaf in leaves)
+
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and other.parameters == self.parameters
+        return type(other) is type(self) and other._identity() == self._identity()
 
     def __hash__(self) -> int:
-        return hash((type(self), *self.parameters.values()))
+        return hash(self._identity())
 
     def __repr__(self) -> str:
-        values = ", ".join(f"{name}={value!r}" for name, value in self.parameters.items())
+        values = ", ".join(
+            f"{name}=<array {value.shape}>" if np.ndim(value) else f"{name}={value!r}"
+            for name, value in self.parameters.items()
+        )
         return f"{type(self).__name__}({values})"

@@ -3,16 +3,22 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from lvfit.core.errors import InputError, choose, whole
 from lvfit.core.files import plain
+from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.core.progress import progress
+from lvfit.core.reports import Report
 from lvfit.core.text import number, table
-from lvfit.equations import stability
+from lvfit.equations import roots, stability
 from lvfit.equations.continuation import Branch, varied
 from lvfit.equations.cycles import NormalForm, limit_cycle, normal_form
+from lvfit.equations.dynamics import Dynamics
 from lvfit.equations.model import Equations
 
 
@@ -32,12 +38,12 @@ class HopfPoint:
         return self.form.amplitudes(self.growth_slope * (value - self.value))
 
     def to_dict(self) -> dict[str, Any]:
-        kept = {name: own for name, own in vars(self).items() if name != "form"}
+        kept = {name: value for name, value in vars(self).items() if name != "form"}
         return kept | {"period": 2 * np.pi / self.frequency, "supercritical": self.lyapunov < 0}
 
 
 @dataclass(frozen=True, repr=False)
-class Bifurcation:
+class Bifurcation(Report):
     """`branch` and `without_predators` hold equilibria by `point`; `cycles` is by `value`."""
 
     model: Equations
@@ -67,46 +73,57 @@ class Bifurcation:
             }
         )
 
-    def __str__(self) -> str:
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each change of behaviour."""
+        return pd.DataFrame(self._changes(), columns=[self.parameter, "change"])
+
+    def _changes(self) -> list[tuple[float, str]]:
         rows = [(value, f"{state} dies out") for state, value in self.losses]
         rows += [(value, "fold: two equilibria meet") for value in self.folds]
-        for own in self.hopf_points:
-            kind = "a small stable cycle" if own.lyapunov < 0 else "subcritical: expect a jump"
-            period = number(2 * np.pi / own.frequency)
+        for point in self.hopf_points:
+            kind = "a small stable cycle" if point.lyapunov < 0 else "subcritical: expect a jump"
+            period = number(2 * np.pi / point.frequency)
             rows.append(
                 (
-                    own.value,
-                    f"Hopf point, period {period}, Lyapunov coefficient {number(own.lyapunov)} "
+                    point.value,
+                    f"Hopf point, period {period}, Lyapunov coefficient {number(point.lyapunov)} "
                     f"({kind})",
                 )
             )
+        return sorted(rows)
+
+    def __str__(self) -> str:
+        rows = self._changes()
         title = (
             f"{self.model!r}, for {self.parameter} from {number(self.between[0])} to "
             f"{number(self.between[1])}"
         )
         nothing = "  no change of behaviour" if self.branch.sizes["point"] else "  no coexistence"
         return f"{title}\n" + (
-            table([(f"{value:.8g}", what) for value, what in sorted(rows)]) if rows else nothing
+            table([(f"{value:.8g}", what) for value, what in rows]) if rows else nothing
         )
 
-    __repr__ = __str__
+
+@kernel_for
+def _growth_slope(parameter: str) -> Kernel:
+    """The derivative of an eigenvalue's real part along the branch."""
+
+    def growth(value: Any, model: Dynamics, near: Any, eigenvalue: Any) -> Any:
+        changed = varied(model, parameter, value)
+        jacobian = jax.jacfwd(changed.growth)(jnp.log(roots.equilibrium(changed, near)))
+        values = jnp.linalg.eigvals(jacobian)
+        return values[jnp.abs(values - eigenvalue).argmin()].real
+
+    return Kernel(lambda model, value, *rest: jax.jacfwd(growth)(value, model, *rest), x64=True)
 
 
 def _hopf_point(branch: Branch, point: np.ndarray) -> HopfPoint:
     value, state = branch.value(point), np.exp(point[:-1])
     form = normal_form(varied(branch.model, branch.parameter, value), state)
-    along, nearby = np.eye(len(point))[-1], []
-    for side in (-1e-5, 1e-5):
-        other = branch.corrected(point + side * along, along)
-        values = branch.eigenvalues(point if other is None else other)
-        nearby.append(
-            (
-                branch.value(point + side * along),
-                values[np.abs(values - form.eigenvalue).argmin()].real,
-            )
-        )
-    run, rise = np.diff(nearby, axis=0)[0]
-    return HopfPoint(value, state, form.eigenvalue.imag, form.lyapunov, rise / run, form)
+    slope = _growth_slope(branch.parameter)(
+        stability.as_arrays(branch.model), np.float64(value), state, np.complex128(form.eigenvalue)
+    )
+    return HopfPoint(value, state, form.eigenvalue.imag, form.lyapunov, float(slope), form)
 
 
 def _equilibria(states: tuple[str, ...], values: Any, levels: Any, growth: Any) -> xr.Dataset:
@@ -117,15 +134,15 @@ def _equilibria(states: tuple[str, ...], values: Any, levels: Any, growth: Any) 
 
 
 def _without_predators(branch: Branch, grid: np.ndarray) -> xr.Dataset:
-    states, rows = branch.model.states, []
-    if "predator" in states and len(branch.points):
-        present, guess = np.array(states) != "predator", branch.points[0, :-1]
+    states, consumers, rows = branch.model.states, branch.model.species[1:], []
+    if consumers and len(branch.points):
+        present, guess = ~np.isin(states, consumers), branch.points[0, :-1]
         for value in grid:
-            own = varied(branch.model, branch.parameter, value)
-            if (found := stability.settle(own, guess, present)) is not None:
-                growth, slopes = stability.linearised(own, found)
+            changed = varied(branch.model, branch.parameter, value)
+            if (found := stability.settle(changed, guess, present)) is not None:
+                growth, slopes = stability.linearised(changed, found)
                 rest = np.linalg.eigvals(slopes[np.ix_(present, present)]).real.max()
-                rows.append((value, np.exp(found) * present, max(rest, growth[~present][0])))
+                rows.append((value, np.exp(found) * present, max(rest, growth[~present].max())))
                 guess = found
     return _equilibria(states, *([row[column] for row in rows] for column in range(3)))
 
@@ -153,9 +170,9 @@ def bifurcation(
             unstable[np.searchsorted(weights, np.linspace(weights[0], weights[-1], cycles))]
         )
     rows: list[tuple[Any, ...]] = [
-        (own.value, 2 * np.pi / own.frequency, own.state, own.state)
-        for own in hopf_points
-        if own.lyapunov < 0
+        (point.value, 2 * np.pi / point.frequency, point.state, point.state)
+        for point in hopf_points
+        if point.lyapunov < 0
     ]
     with progress("following the cycle", len(unstable)) as advance:
         for index in unstable:
@@ -204,8 +221,8 @@ def stability_map(model: Equations, **axes: Any) -> xr.Dataset:
     shape = tuple(map(len, grid.values()))
     whole("the number of cells", np.prod(shape), 1, 10**6)
     leading = np.full(shape, np.nan * (1 + 1j))
-    own = model.equilibrium()
-    hints = [] if own is None else [np.log(own)]
+    start = model.equilibrium()
+    hints = [] if start is None else [np.log(start)]
     solved: dict[tuple[int, ...], np.ndarray] = {}
     with progress("mapping stability", leading.size) as advance:
         for row, column in np.ndindex(shape):
@@ -213,7 +230,7 @@ def stability_map(model: Equations, **axes: Any) -> xr.Dataset:
                 name: values[at]
                 for (name, values), at in zip(grid.items(), (row, column), strict=True)
             }
-            varied_model = model.unchecked(model.parameters | changed)
+            varied_model = model.with_values(**changed)
             near = [
                 solved[cell] for cell in ((row, column - 1), (row - 1, column)) if cell in solved
             ]

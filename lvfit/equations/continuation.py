@@ -1,7 +1,7 @@
 """Follows the coexistence equilibrium as one parameter changes, by pseudo-arclength steps."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -10,23 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import optimize
 
-from lvfit.core.errors import choose
-from lvfit.core.kernels import Kernel
+from lvfit.core.derivatives import refuse_tracers
+from lvfit.core.errors import InputError, choose
+from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.equations import stability
-from lvfit.equations.model import Equations
+from lvfit.equations.dynamics import Dynamics
 
+NOT_AUTONOMOUS = "rates that change with time or covariates have no equilibrium"
 VANISHED = 26.0  # A log state this far below its highest value has died out.
 STEPS_ACROSS = 200
 MOST_POINTS = 5000
 
 
-def varied(model: Equations, parameter: str, value: Any) -> Equations:
-    return model.unchecked(model.parameters | {parameter: value})
+def varied(model: Dynamics, parameter: str, value: Any) -> Dynamics:
+    return model.with_values(**{parameter: value})
 
 
-@cache
+@kernel_for
 def _system(parameter: str, logarithmic: bool) -> Kernel:
-    def system(model: Equations, point: Any) -> Any:
+    def system(model: Dynamics, point: Any) -> Any:
         def growth(point: Any) -> Any:
             return varied(
                 model, parameter, jnp.exp(point[-1]) if logarithmic else point[-1]
@@ -37,11 +39,11 @@ def _system(parameter: str, logarithmic: bool) -> Kernel:
     return Kernel(system, x64=True)
 
 
-def default_range(model: Equations, parameter: str) -> tuple[float, float]:
+def default_range(model: Dynamics, parameter: str) -> tuple[float, float]:
     """A factor of 100 either way, within the parameter's limits."""
     value, declared = getattr(model, parameter), model.declared[parameter]
     if np.isinf(value):
-        state = model.equilibrium()
+        state = stability.equilibrium(model)
         value = 1.0 if state is None else 50 * state[0]
     low, high = (
         (value / 100, value * 100)
@@ -60,16 +62,21 @@ def default_range(model: Equations, parameter: str) -> tuple[float, float]:
 class Branch:
     """A point on it is the log states followed by the parameter, or its log if it is positive."""
 
-    model: Equations
+    model: Dynamics
     parameter: str
     low: float
     high: float
 
     @classmethod
-    def of(cls, model: Equations, parameter: str | None, between: Any = None) -> "Branch":
+    def of(cls, model: Dynamics, parameter: str | None, between: Any = None) -> "Branch":
         parameter = choose(
             f"parameter of {model.name}", parameter or model.hopf_parameter, model.declared
         )
+        refuse_tracers("a bifurcation analysis", "hopf_threshold", model)
+        if not model.is_autonomous:
+            raise InputError(f"{NOT_AUTONOMOUS}; hold them with model.at(...)")
+        if model.declared[parameter].shape:
+            raise InputError(f"{parameter} is an array, and only a number can be varied")
         ends = default_range(model, parameter) if between is None else between
         low, high = model.declared[parameter].checked_range(parameter, ends)
         return cls(model, parameter, low, high)
@@ -145,13 +152,15 @@ class Branch:
     @cached_property
     def points(self) -> np.ndarray:
         """In order along the branch. Empty if the states coexist nowhere in the range."""
-        own = float(np.clip(getattr(self.model, self.parameter), self.low, self.high))
+        present = float(np.clip(getattr(self.model, self.parameter), self.low, self.high))
         spread = (np.geomspace if self.low > 0 else np.linspace)(self.low, self.high, 15)
         for value in (
-            own,
-            *sorted(spread, key=lambda other: abs(self._coordinate(other) - self._coordinate(own))),
+            present,
+            *sorted(
+                spread, key=lambda other: abs(self._coordinate(other) - self._coordinate(present))
+            ),
         ):
-            state = varied(self.model, self.parameter, float(value)).equilibrium()
+            state = stability.equilibrium(varied(self.model, self.parameter, float(value)))
             if state is not None:
                 start = np.append(np.log(state), self._coordinate(value))
                 return np.array(self._follow(start, -1)[:0:-1] + self._follow(start, +1))

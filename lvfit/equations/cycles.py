@@ -9,25 +9,31 @@ import numpy as np
 from jax import lax
 from scipy import optimize
 
+from lvfit.core.derivatives import refuse_tracers
 from lvfit.core.kernels import Kernel
 from lvfit.equations import stability
-from lvfit.equations.model import Equations
-from lvfit.equations.solvers import advance
+from lvfit.equations.dynamics import Dynamics
+from lvfit.equations.stepping import advance
 
 SAMPLES = 1024
 STRIDE = 0.05
 SETTLING_PERIODS = 30
 
 
-def _derivatives(model: Equations, state: Any) -> Any:
+def _derivatives(model: Dynamics, state: Any) -> Any:
     first = jax.jacfwd(lambda x: jnp.stack(model.drift(list(x))))
     return first(state), jax.jacfwd(first)(state), jax.jacfwd(jax.jacfwd(first))(state)
 
 
-def _orbit(model: Equations, log_start: Any, span: Any) -> Any:
+def _orbit(model: Dynamics, log_start: Any, span: Any) -> Any:
     def sample(state: Any, _: None) -> tuple[Any, Any]:
         state = advance(
-            lambda x: model.per_head(x)[0], model.pace, state, span / SAMPLES, STRIDE, 2000
+            lambda _, x: model.per_head(x)[0],
+            lambda _, x: model.pace(x),
+            state,
+            span / SAMPLES,
+            STRIDE,
+            2000,
         )
         return state, jnp.stack(state)
 
@@ -52,7 +58,7 @@ class NormalForm:
         return 2 * np.abs(self.mode) * np.sqrt(square if square >= 0 else np.nan)
 
 
-def normal_form(model: Equations, state: np.ndarray) -> NormalForm:
+def normal_form(model: Dynamics, state: np.ndarray) -> NormalForm:
     """The first Lyapunov coefficient by the projection formula, for a mode of unit length."""
     a, b, c = map(
         np.asarray, _derivative_kernel(stability.as_arrays(model), np.asarray(state, float))
@@ -79,9 +85,10 @@ class Cycle:
     highest: np.ndarray
 
 
-def limit_cycle(model: Equations, state: np.ndarray | None = None) -> Cycle | None:
+def limit_cycle(model: Dynamics, state: np.ndarray | None = None) -> Cycle | None:
     """The attractor around an equilibrium that spirals outward, or None if there is none."""
-    state = model.equilibrium() if state is None else state
+    refuse_tracers("limit_cycle", "integrate", model, state)
+    state = stability.equilibrium(model) if state is None else state
     if state is None:
         return None
     centre = np.log(state)

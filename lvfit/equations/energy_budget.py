@@ -8,6 +8,7 @@ less than their number suggests. The state `family` follows that: it is a predat
 the relatives that are still near it.
 """
 
+import json
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,10 +16,18 @@ import numpy as np
 import xarray as xr
 
 from lvfit.core.parameters import parameter
-from lvfit.equations.model import Equations, Event, Sketch, event, flow
+from lvfit.equations.dynamics import Event, Sketch, event, flow
+from lvfit.equations.model import Equations
 
 # Steps for which relatives stay near. The kills of `wolf-sheep` fit best at 25 to 30.
 DISPERSAL = 25
+AGENTS_NAMES = {
+    "sheep_gain": ("sheep_gain", "food_per_grass"),
+    "wolf_gain": ("wolf_gain", "food_per_rabbit"),
+    "sheep_reproduce": ("sheep_reproduce", "rabbit_birth"),
+    "wolf_reproduce": ("wolf_reproduce", "fox_birth"),
+    "grass_regrowth": ("grass_regrowth",),
+}
 
 
 def _families(time: np.ndarray, predators: np.ndarray, births: np.ndarray) -> np.ndarray:
@@ -42,6 +51,7 @@ class EnergyBudget(Equations):
     name = "energy-budget"
     states = ("prey", "predator", "grass", "prey_energy", "predator_energy", "family")
     hopf_parameter = "wolf_gain"
+    closure_error = 0.1
 
     cells: float = parameter(2601, "cells in the grid", above=0)
     sheep_gain: float = parameter(4, "energy from a green cell", above=0)
@@ -140,6 +150,17 @@ class EnergyBudget(Equations):
         births = (series["predator_births"] + copies).values
         family = _families(series["time"].values, series["predator"].values, births)
         return series.assign(family=(series["predator"].dims, family))
+
+    @classmethod
+    def stated_by(cls, series: xr.Dataset) -> dict[str, tuple[str, float | None]]:
+        given = json.loads(series.attrs.get("parameters", "{}"))
+        names = {
+            ours: next(filter(given.__contains__, theirs), ours)
+            for ours, theirs in AGENTS_NAMES.items()
+        }
+        cells = given["size"] ** 2 if "size" in given else None
+        stated = {ours: (theirs, given.get(theirs)) for ours, theirs in names.items()}
+        return {"cells": ("cells", cells), **stated}
 
     def start(self, prey: float, predators: float) -> list[float]:
         """The state in which a grid model with these counts begins, on average."""

@@ -10,8 +10,9 @@ from jax import Array
 from lvfit.core.errors import InputError, choose
 from lvfit.core.parameters import parameter
 from lvfit.equations import branch
+from lvfit.equations.dynamics import Event, Sketch, event
 from lvfit.equations.energy_budget import EnergyBudget
-from lvfit.equations.model import Equations, Event, Sketch, event
+from lvfit.equations.model import Equations
 from lvfit.equations.responses import PARAMETERS, RESPONSES, Response, response_named, through
 
 
@@ -83,6 +84,11 @@ class Logistic(LotkaVolterra):
     def _growth_at_equilibrium(self) -> Any:
         return self.alpha * (1 - self.gamma / self.delta / self.K)
 
+    # These hold with crowding too.
+    coexistence, invariant = LotkaVolterra.coexistence, LotkaVolterra.invariant
+    inverse_threshold = LotkaVolterra.inverse_threshold
+    why_no_threshold = LotkaVolterra.why_no_threshold
+
 
 class SaturatingPredation(Equations):
     """N' = r N (1 - N/K) - F P and P' = (e F - m) P, for any functional response F."""
@@ -94,9 +100,8 @@ class SaturatingPredation(Equations):
     e: float = parameter(0.2, "predator births per kill", above=0)
     m: float = parameter(0.4, "predator death rate", above=0)
 
-    @staticmethod
-    def with_response(name: str) -> type["SaturatingPredation"]:
-        """These equations with another functional response, and its parameters."""
+    @classmethod
+    def with_response(cls, name: str) -> type["SaturatingPredation"]:
         return _with_response(response_named(name).name)
 
     def kill_rate(self, prey: Any, predator: Any) -> Any:
@@ -165,7 +170,7 @@ def _with_response(name: str) -> type[SaturatingPredation]:
     if name == RosenzweigMacArthur.response.name:
         return RosenzweigMacArthur
     response = RESPONSES[name]
-    members = {own: PARAMETERS[own] for own in response.parameters}
+    members = {symbol: PARAMETERS[symbol] for symbol in response.parameters}
     identity = {"name": f"{RosenzweigMacArthur.name}:{name}", "response": response}
     return type(f"RosenzweigMacArthur[{name}]", (SaturatingPredation,), members | identity)
 
@@ -189,6 +194,4 @@ def as_equations(equations: Any, response: str | None = None) -> type[Equations]
         raise InputError(
             f"expected equations, such as lvfit.RosenzweigMacArthur, not {equations!r}"
         )
-    if response and not issubclass(equations, SaturatingPredation):
-        raise InputError(f"only rosenzweig-macarthur takes a response, not {equations.name}")
-    return SaturatingPredation.with_response(response) if response else equations
+    return equations.with_response(response) if response else equations

@@ -1,41 +1,43 @@
 """Integrate equations from a start, and measure the orbit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy.interpolate import CubicHermiteSpline
 
+from lvfit.core.derivatives import refuse_tracers
 from lvfit.core.devices import in_double_precision
 from lvfit.core.errors import ComputationError, InputError, choose
 from lvfit.core.estimates import Threshold
-from lvfit.core.kernels import Kernel, in_batches
+from lvfit.core.files import plain
+from lvfit.core.kernels import Kernel, in_batches, kernel_for
 from lvfit.core.parameters import Parameter
 from lvfit.core.progress import progress
+from lvfit.core.reports import Report
 from lvfit.core.text import number, table
 from lvfit.equations import stability
+from lvfit.equations.integrate import ABSENT, ADAPTIVE, RK4, log_growth, solution_over
 from lvfit.equations.model import Equations
-from lvfit.equations.solvers import RK4
 from lvfit.series import schema
 
-ADAPTIVE = {"dopri8": (diffrax.Dopri8, 1e-14), "tsit5": (diffrax.Tsit5, 1e-10)}
 FIXED_STEP = {"rk4": RK4, "euler": diffrax.Euler}
 SOLVERS = (*ADAPTIVE, *FIXED_STEP)
 STEPS_A_CALL = 2048
 MOST_STEPS = 20_000_000
-ABSENT = -1000.0  # The log of a species that starts at zero.
 POSITIVE = Parameter(above=0)
 
 
-@dataclass(frozen=True)
-class Solution:
+@dataclass(frozen=True, repr=False)
+class Solution(Report):
     """An orbit with its analysis. `ranges` and `period` are located inside the solver's steps."""
 
     model: Equations
@@ -56,20 +58,26 @@ class Solution:
 
     def to_dict(self) -> dict[str, Any]:
         values = self.eigenvalues
-        return {
-            "model": self.model.name,
-            "parameters": self.model.parameters,
-            "solver": self.solver,
-            "end": self.end,
-            "equilibrium": self.equilibrium,
-            "eigenvalues": None if values is None else [[v.real, v.imag] for v in values],
-            **{f"{name}_range": span for name, span in self.ranges.items()},
-            "period": self.period,
-            "small_cycle_period": self.small_cycle_period,
-            "invariant": self.invariant,
-            "invariant_drift": self.invariant_drift,
-            "hopf": self.hopf,
-        }
+        return plain(
+            {
+                "model": self.model.name,
+                "parameters": self.model.parameters,
+                "solver": self.solver,
+                "end": self.end,
+                "equilibrium": self.equilibrium,
+                "eigenvalues": None if values is None else [[v.real, v.imag] for v in values],
+                **{f"{name}_range": span for name, span in self.ranges.items()},
+                "period": self.period,
+                "small_cycle_period": self.small_cycle_period,
+                "invariant": self.invariant,
+                "invariant_drift": self.invariant_drift,
+                "hopf": self.hopf,
+            }
+        )
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The states by time."""
+        return self.series.isel(run=0, drop=True).to_dataframe()
 
     def __str__(self) -> str:
         def listed(values: Any, joint: str = ", ") -> str:
@@ -87,34 +95,28 @@ class Solution:
         return f"{self.model!r}, by {self.solver}\n{table(rows)}"
 
 
-@cache
-def _integrator(solver: str) -> Kernel:
-    def integrate(model: Equations, start: Any, present: Any, t0: Any, t1: Any, step: Any) -> Any:
-        def field(t: Any, y: Any, args: None) -> Any:
-            if solver in FIXED_STEP:  # On plain counts, as textbooks apply them.
-                return jnp.stack(model.drift(list(y)))
-            return jnp.where(present, model.growth(y), 0.0)
+def _drift(t: Any, state: Any, args: tuple[Equations, Any]) -> Any:
+    """On plain counts, as textbooks apply fixed steps."""
+    return jnp.stack(args[0].with_inputs(t=t).drift(list(state)))
 
-        controller: Any
+
+@kernel_for
+def _integrator(solver: str) -> Kernel:
+    def integrate(model: Equations, start: Any, t0: Any, t1: Any, step: Any) -> Any:
+        options: dict[str, Any] = {
+            "saveat": diffrax.SaveAt(t0=True, steps=True, dense=True),
+            "adjoint": diffrax.ForwardMode(),
+            "max_steps": STEPS_A_CALL,
+        }
+        field, args = _drift if solver in FIXED_STEP else log_growth, (model, start > ABSENT)
         if solver in FIXED_STEP:
-            method, controller = FIXED_STEP[solver](), diffrax.ConstantStepSize()
+            term, method = diffrax.ODETerm(field), FIXED_STEP[solver]()
+            solution = diffrax.diffeqsolve(
+                term, method, t0, t1, step, start, args, throw=False, **options
+            )
         else:
-            method, tolerance = ADAPTIVE[solver][0](), ADAPTIVE[solver][1]
-            controller = diffrax.PIDController(tolerance, tolerance, dtmax=step)
-        solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(field),
-            method,
-            t0,
-            t1,
-            step,
-            start,
-            saveat=diffrax.SaveAt(t0=True, steps=True, dense=True),
-            stepsize_controller=controller,
-            adjoint=diffrax.ForwardMode(),
-            max_steps=STEPS_A_CALL,
-            throw=False,
-        )
-        slopes = jax.vmap(lambda y: field(t0, y, None))(solution.ys)
+            solution = solution_over(model, start, (t0, t1), solver, step, **options)
+        slopes = jax.vmap(field, (0, 0, None))(solution.ts, solution.ys, args)
         return solution.ts, solution.ys, slopes, solution.interpolation
 
     return Kernel(integrate, x64=True)
@@ -147,6 +149,23 @@ def _checked_start(model: Equations, start: Sequence[float]) -> np.ndarray:
     return state
 
 
+def _covariate_table(
+    model: Equations, covariates: Mapping[str, Any] | None, since: float
+) -> tuple[np.ndarray, list[dict[str, Any]]]:
+    """The later times at which covariates change, and their values before, between and after."""
+    columns = {name: np.asarray(values, float) for name, values in dict(covariates or {}).items()}
+    time = np.atleast_1d(columns.pop("time", since))
+    if time.ndim != 1 or not time[0] <= since or not (np.diff(time) > 0).all():
+        raise InputError(f"the covariates' times must rise, from {since:g} or earlier")
+    for name, values in columns.items():
+        choose(f"covariate of {model.name}", name, model.covariates)
+        if values.shape not in ((), time.shape) or not np.isfinite(values).all():
+            raise InputError(f"{name} needs one number, or one for each entry of a column 'time'")
+    rows = range(int(np.searchsorted(time, since, "right")) - 1, len(time))
+    held = [{name: v[row] if v.ndim else v[()] for name, v in columns.items()} for row in rows]
+    return time[time > since], held
+
+
 def solve(
     model: Equations | type[Equations],
     start: Sequence[float],
@@ -154,57 +173,73 @@ def solve(
     *,
     solver: str = "dopri8",
     step: float | None = None,
-    times: Any = None,
+    times: ArrayLike | None = None,
+    since: float = 0.0,
+    covariates: Mapping[str, ArrayLike] | None = None,
 ) -> Solution:
-    """Integrate from time 0 to `until`, and record the states at `times` (by default 1,001).
+    """Integrate from time `since` to `until`, and record the states at `times` (by default 1,001).
 
     "dopri8" and "tsit5" adapt their steps, on log counts, so that the deepest trough stays
     accurate; `step` is then their longest. "rk4" and "euler" take a fixed `step` on plain counts.
+
+    `covariates` has a number for each, or columns beside a column "time". A value holds from its
+    time until the next.
     """
+    refuse_tracers("solve", "integrate", model, start, until, times, covariates)
     model = model() if isinstance(model, type) and issubclass(model, Equations) else model
     if not isinstance(model, Equations):
         raise InputError(f"expected equations, such as lvfit.LotkaVolterra(), not {model!r}")
-    state, until = _checked_start(model, start), POSITIVE.checked("until", until)
+    changes, held = _covariate_table(
+        model, covariates, since := Parameter().checked("since", since)
+    )
+    model = model.with_inputs(**held[0]) if len(held) == 1 else model
+    at_start = model.with_inputs(t=since, **held[0])
+    state, until = (
+        _checked_start(at_start, start),
+        Parameter(above=since or 0).checked("until", until),
+    )
     on_logs = choose("solver", solver, SOLVERS) in ADAPTIVE
-    times = np.linspace(0, until, 1001) if times is None else np.asarray(times, float)
-    in_range = times.ndim == 1 and len(times) and times[0] >= 0 and times[-1] <= until
+    times = np.linspace(since, until, 1001) if times is None else np.asarray(times, float)
+    in_range = times.ndim == 1 and len(times) and times[0] >= since and times[-1] <= until
     if not (in_range and (np.diff(times) > 0).all()):
-        raise InputError("times must rise, and lie between 0 and until")
+        raise InputError(f"times must rise, and lie between {since:g} and until")
 
     log_start = np.log(state, where=state > 0, out=np.full(len(state), ABSENT))
     centre, values = model.equilibrium(), model.eigenvalues()
-    pace = np.abs(stability.linearised(model, log_start)[0] if values is None else values).max()
+    pace = np.abs(stability.linearised(at_start, log_start)[0] if values is None else values).max()
     if step is None:
-        step = min(until / 10, (0.25 if on_logs else 0.005) / max(pace, 1e-300))
+        step = min((until - since) / 10, (0.25 if on_logs else 0.005) / max(pace, 1e-300))
     step = POSITIVE.checked("step", step)
-    if until / step > MOST_STEPS:
+    if (until - since) / step > MOST_STEPS:
         raise InputError(
-            f"time {until:g} is {until / step:.2g} steps of {step:.2g} away, and the limit is "
+            f"time {until:g} is {(until - since) / step:.2g} steps of {step:.2g} away, and the limit is "
             f"{MOST_STEPS:,}; lower `until`, or raise `step`"
         )
 
     counts = np.exp if on_logs else np.asarray
-    now, y, taken = 0.0, log_start if on_logs else state, 0
+    now, y, taken = since, log_start if on_logs else state, 0
     recorded, low, high = np.empty((len(times), len(state))), state, state
     crossings, drift = [], 0.0
     invariant = model.invariant(*state) if state.all() and centre is not None else None
-    with progress("solving", until) as advance:
+    with progress("solving", until - since) as advance:
         while now < until:
             # Whole steps only, since diffrax shortens all of them to fit an interval.
-            whole = min(STEPS_A_CALL - 1, math.floor((until - now) / step * (1 + 1e-12)))
-            end = until if on_logs or not whole else now + whole * step
-            end = until if math.isclose(end, until, rel_tol=1e-12) else end
+            row = int(np.searchsorted(changes, now, "right"))
+            stop = min([until, *changes[row : row + 1]])
+            whole = min(STEPS_A_CALL - 1, math.floor((stop - now) / step * (1 + 1e-12)))
+            end = stop if on_logs or not whole else now + whole * step
+            end = stop if math.isclose(end, stop, rel_tol=1e-12) else end
             span = np.array([now, end, step if on_logs else step * (1 + 1e-12)])
-            arguments = (stability.as_arrays(model), y, state > 0, *span)
+            arguments = (stability.as_arrays(model.with_inputs(**held[row])), y, *span)
             *knots, dense = _integrator(solver)(*arguments)
             ts, ys, slopes = (np.asarray(part)[np.isfinite(knots[0])] for part in knots)
-            taken += STEPS_A_CALL
+            taken += STEPS_A_CALL * (ts[-1] < stop)
             sound = np.isfinite(slopes).all() and (ys.max() < 700 if on_logs else ys.min() >= 0)
             if len(ts) < 2 or not sound or taken > 2 * MOST_STEPS or (np.diff(ts) <= 0).any():
                 remedy = "it grows without bound or is too stiff" if on_logs else "lower `step`"
                 raise ComputationError(f"the solution breaks down after time {now:g}: {remedy}")
 
-            curves = [CubicHermiteSpline(ts, *own) for own in zip(ys.T, slopes.T, strict=True)]
+            curves = [CubicHermiteSpline(ts, *knot) for knot in zip(ys.T, slopes.T, strict=True)]
             turns = np.concatenate([_roots(curve.derivative()) for curve in curves])
             reached = counts(np.vstack([ys, _at(dense, turns, len(state))]))
             low, high = np.minimum(low, reached.min(0)), np.maximum(high, reached.max(0))
@@ -227,7 +262,12 @@ def solve(
     gaps = np.diff(crossings)
     gaps = gaps[gaps > 1e-6 * step]  # A crossing on a step's edge is found twice.
     variables = {name: (schema.DIMS, recorded[None, :, i]) for i, name in enumerate(model.states)}
-    described = {"model": model.name, "parameters": model.parameters, "solver": solver}
+    described: dict[str, Any] = {
+        "model": model.name,
+        "parameters": model.parameters,
+        "solver": solver,
+    }
+    described["species"] = list(model.species)
     return Solution(
         model,
         solver,

@@ -9,40 +9,41 @@ import numpy as np
 from scipy import optimize
 
 from lvfit.core.kernels import Kernel
-from lvfit.equations.model import LOWEST_LOG, Equations
+from lvfit.equations import roots
+from lvfit.equations.dynamics import LOWEST_LOG, Dynamics
 
 
-def as_arrays(model: Equations) -> Equations:
-    return jax.tree.map(np.float64, model)
+def as_arrays(model: Dynamics) -> Dynamics:
+    return jax.tree.map(lambda value: np.asarray(value, float)[()], model)
 
 
-def _growth_and_slopes(model: Equations, log_state: Any) -> Any:
+def _growth_and_slopes(model: Dynamics, log_state: Any) -> Any:
     return model.growth(log_state), jax.jacfwd(model.growth)(log_state)
 
 
 _linearise = Kernel(_growth_and_slopes, x64=True)
-_coexistence = Kernel(lambda model: model.coexistence(), x64=True, scalar=True)
+_equilibrium = Kernel(roots.equilibrium, x64=True, scalar=True)
 
 
-def linearised(model: Equations, log_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def linearised(model: Dynamics, log_state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The growth of the log states, and its Jacobian, which at an equilibrium is similar to J."""
     growth, slopes = _linearise(as_arrays(model), np.asarray(log_state, float))
     return np.asarray(growth), np.asarray(slopes)
 
 
 def settle(
-    model: Equations, log_start: np.ndarray, present: np.ndarray | None = None
+    model: Dynamics, log_start: np.ndarray, present: np.ndarray | None = None
 ) -> np.ndarray | None:
     """The log equilibrium of the `present` states that Powell's method reaches, or None."""
     present = np.ones(len(log_start), bool) if present is None else present
 
-    def completed(own: np.ndarray) -> np.ndarray:
+    def completed(logs: np.ndarray) -> np.ndarray:
         state = np.full(len(present), LOWEST_LOG)
-        state[present] = own
+        state[present] = logs
         return state
 
-    def system(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        growth, slopes = linearised(model, completed(own))
+    def system(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        growth, slopes = linearised(model, completed(logs))
         return growth[present], slopes[np.ix_(present, present)]
 
     found = optimize.root(
@@ -60,13 +61,14 @@ def settle(
 
 
 def find_equilibrium(
-    model: Equations, hints: Sequence[np.ndarray] = (), tries: int = 60
+    model: Dynamics, hints: Sequence[np.ndarray] = (), tries: int = 60
 ) -> np.ndarray | None:
     """From the model's own formula, or else from the `hints` and then random log states."""
-    known = _coexistence(as_arrays(model))
-    if known is not None:
-        state = np.array(known)
-        return state if (np.isfinite(state) & (state > 0)).all() else None
+    if not model.is_autonomous:
+        return None
+    if type(model).coexistence is not Dynamics.coexistence:
+        state = np.array(_equilibrium(as_arrays(model)))
+        return state if np.isfinite(state).all() else None
     random, size = np.random.default_rng(0), len(model.states)
     guesses = [
         reach * (random.normal(0.3, 0.7) + 0.4 * random.normal(size=size))
@@ -82,7 +84,7 @@ def find_equilibrium(
 _remembered = lru_cache(maxsize=256)(find_equilibrium)
 
 
-def equilibrium(model: Equations) -> np.ndarray | None:
+def equilibrium(model: Dynamics) -> np.ndarray | None:
     state = _remembered(model)
     return None if state is None else state.copy()
 
@@ -92,12 +94,12 @@ def ordered_eigenvalues(jacobian: np.ndarray) -> np.ndarray:
     return values[np.lexsort((-values.imag, -values.real))]
 
 
-def eigenvalues(model: Equations) -> np.ndarray | None:
+def eigenvalues(model: Dynamics) -> np.ndarray | None:
     state = equilibrium(model)
     return None if state is None else ordered_eigenvalues(linearised(model, np.log(state))[1])
 
 
-def small_cycle_period(model: Equations) -> float | None:
+def small_cycle_period(model: Dynamics) -> float | None:
     """The period of small swings about the equilibrium, or None if it has none."""
     values = eigenvalues(model)
     turning = np.empty(0) if values is None else values.imag[values.imag > 0]

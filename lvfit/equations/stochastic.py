@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lvfit.core.errors import ComputationError
-from lvfit.core.kernels import Kernel, once
+from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.core.progress import progress
 from lvfit.equations.model import Equations
 
@@ -17,16 +17,16 @@ MOST_LEAPS = 1_000_000
 LARGEST = 1e100
 
 
-@once
+@kernel_for
 def _leap_kernel(equations: type[Equations]) -> Kernel:
-    def leap(values: Any, log_state: Any, span: Any) -> Any:
-        model = equations.unchecked(dict(zip(equations.declared, values, strict=True)))
+    def leap(values: Any, log_state: Any, covariates: Any, now: Any, span: Any) -> Any:
+        model = equations.from_vector(values).with_inputs(t=now + span / 2, **covariates)
         # Rates at the midpoint: those at the start would make every cycle spiral outward.
         middle = list(log_state + span / 2 * model.growth(log_state))
         growth, turnover = model.per_head(middle)
         return jnp.stack(growth), jnp.stack(turnover), model.pace(middle)
 
-    return Kernel(jax.vmap(leap, (0, 0, None)), x64=True)
+    return Kernel(jax.vmap(leap, (0, 0, 0, None, None)), x64=True)
 
 
 def paths(
@@ -37,23 +37,35 @@ def paths(
     demographic: np.ndarray,
     environmental: np.ndarray,
     random: np.random.Generator,
+    covariates: Mapping[str, np.ndarray],
 ) -> np.ndarray:
     """States of shape (run, time, state), from `starts` at `times[0]`.
 
     `demographic` is the size of one animal, in which a species gains and loses, and below half
-    of which it is extinct. Parameters and noise levels may differ between runs.
+    of which it is extinct. Parameters and noise levels may differ between runs. `covariates`
+    have the shape (run, time), and each value holds until the next time.
     """
-    table = np.stack([np.broadcast_to(values[name], len(starts)) for name in equations.declared], 1)
-    is_species = np.isin(equations.states, ("prey", "predator"))
+    table = np.stack(
+        [np.broadcast_to(values[name], len(starts)) for name in equations.flat_names], 1
+    )
+    is_species = np.isin(equations.states, equations.species)
     state, recorded, leaps, kernel = starts.astype(float), [starts], 0, _leap_kernel(equations)
     longest = 0.0  # The first leap has no length, and only measures the pace.
     with progress("simulating the equations", times[-1] - times[0]) as advance:
-        for left in np.diff(times):
+        for row, left in enumerate(np.diff(times)):
+            held = {name: np.array(values[:, row], float) for name, values in covariates.items()}
             while left > 0:
                 span = min(left, longest)
                 logs = np.log(np.maximum(state, 1e-80))
                 growth, turnover, pace = map(
-                    np.asarray, kernel(table.astype(float), logs, np.float64(span))
+                    np.asarray,
+                    kernel(
+                        table.astype(float),
+                        logs,
+                        held,
+                        np.float64(times[row + 1] - left),
+                        np.float64(span),
+                    ),
                 )
                 # What a vanished species leaves behind, such as its energy, has no defined rates.
                 usable = (np.abs(growth) + turnover < 1e30) & (state > 0)

@@ -1,8 +1,8 @@
 """Several forms fitted to the same data, ranked by AICc."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,15 @@ import pandas as pd
 from lvfit.core.errors import InputError
 from lvfit.core.files import plain
 from lvfit.core.progress import progress
+from lvfit.core.reports import Report
 from lvfit.core.text import number, table
+from lvfit.equations.model import Equations
 from lvfit.equations.models import as_equations
 from lvfit.equations.responses import RESPONSES, response_named
-from lvfit.inference.fit import fit
-from lvfit.inference.fitted import Fit
+from lvfit.inference.fit import FitOptions, fit
 from lvfit.inference.response import fit_response
-from lvfit.inference.response_result import ResponseFit
+from lvfit.inference.results.response_fit import ResponseFit
+from lvfit.inference.results.series_fit import Fit
 from lvfit.series.read import read_series
 from lvfit.series.trials import Trials
 
@@ -24,7 +26,7 @@ SERIES_FORMS = ("lotka-volterra", "logistic", *(name for name in RESPONSES if na
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Report):
     """`fits` are in order of AICc, best first."""
 
     fits: dict[str, Fit | ResponseFit]
@@ -35,15 +37,15 @@ class Comparison:
 
     def to_pandas(self) -> pd.DataFrame:
         rows = {}
-        for name, own in self.fits.items():
+        for name, result in self.fits.items():
             rows[name] = {
-                "status": own.status,
-                "unknowns": len(own.free),
-                "log_likelihood": own.log_likelihood,
-                "aicc": own.aicc,
+                "status": result.status,
+                "unknowns": len(result.free),
+                "log_likelihood": result.log_likelihood,
+                "aicc": result.aicc,
             }
-            if isinstance(own, Fit):
-                hopf = own.hopf()
+            if isinstance(result, Fit):
+                hopf = result.hopf()
                 rows[name] |= {
                     "hopf": hopf.estimate,
                     "hopf_lower": hopf.lower,
@@ -65,17 +67,17 @@ class Comparison:
 
     def __str__(self) -> str:
         frame, rows = self.to_pandas(), []
-        for name, own in self.fits.items():
+        for name, result in self.fits.items():
             row = frame.loc[name]
             cells = [
-                name + " (failed)" * (own.status != "converged"),
-                str(len(own.free)),
-                f"{own.log_likelihood:,.2f}",
-                f"{own.aicc:,.2f}",
+                name + " (failed)" * (result.status != "converged"),
+                str(len(result.free)),
+                f"{result.log_likelihood:,.2f}",
+                f"{result.aicc:,.2f}",
                 f"{row['delta_aicc']:,.2f}",
                 number(round(row["weight"], 3), 2),
             ]
-            rows.append([*cells, own.hopf().brief] if isinstance(own, Fit) else cells)
+            rows.append([*cells, result.hopf().brief] if isinstance(result, Fit) else cells)
         header = [
             "form",
             "unknowns",
@@ -86,45 +88,57 @@ class Comparison:
             "Hopf threshold",
         ]
         return "\n".join(
-            [table([header[: len(rows[0])], *rows]), *(f"- {note}" for note in self.best.notes)]
+            [
+                "Forms by AICc, the best first",
+                table([header[: len(rows[0])], *rows]),
+                *(f"- {note}" for note in self.best.notes),
+            ]
         )
 
-    __repr__ = __str__
 
-
-def compare(data: Any, forms: Sequence[Any] | None = None, **options: Any) -> Comparison:
+def compare(
+    data: Any,
+    forms: Sequence[str | type[Equations]] | None = None,
+    *,
+    fix: Mapping[str, float] | None = None,
+    vary: str | None = None,
+    seed: int = 0,
+    **options: Unpack[FitOptions],
+) -> Comparison:
     """Fit each form to a series or to feeding trials. `options` go to every fit.
 
     A form is the name of a functional response, or for a series also any equations. A fixed
     parameter applies to the forms that have it.
     """
     is_trials = isinstance(data, Trials)
-    forms = list(forms if forms is not None else RESPONSES if is_trials else SERIES_FORMS)
-    if not forms:
+    chosen: list[Any] = list(
+        forms if forms is not None else RESPONSES if is_trials else SERIES_FORMS
+    )
+    if not chosen:
         raise InputError("give at least one form to compare")
-    fixed = options.pop("fix", None) or {}
+    fixed, shared = fix or {}, cast(dict[str, Any], {"seed": seed, **options})
     if is_trials:
-        declared = [response_named(form).parameters for form in forms]
+        declared = [response_named(form).parameters for form in chosen]
     else:
-        data = read_series(data)
         equations = [
             as_equations("rosenzweig-macarthur", form) if form in RESPONSES else as_equations(form)
-            for form in forms
+            for form in chosen
         ]
-        declared = [tuple(own.declared) for own in equations]
+        data = read_series(data, equations[0].species)
+        declared = [tuple(kind.declared) for kind in equations]
     fits: dict[str, Fit | ResponseFit] = {}
-    with progress("comparing", len(forms)) as advance:
-        for index, form in enumerate(forms):
-            foreign = {name for own in declared for name in own} - set(declared[index])
-            fix = {name: value for name, value in fixed.items() if name not in foreign}
+    with progress("comparing", len(chosen)) as advance:
+        for index, form in enumerate(chosen):
+            foreign = {name for names in declared for name in names} - set(declared[index])
+            held = {name: value for name, value in fixed.items() if name not in foreign}
             name = form if isinstance(form, str) else form.name
             fits[name] = (
-                fit_response(data, form, fix=fix, **options)
+                fit_response(data, form, fix=held, **shared)
                 if is_trials
-                else fit(equations[index], data, fix=fix, **options)
+                else fit(equations[index], data, fix=held, vary=vary, **shared)
             )
             advance(1)
-    if len({(getattr(own, "method", ""), own.observations) for own in fits.values()}) > 1:
+    if len({(getattr(result, "method", ""), result.observations) for result in fits.values()}) > 1:
         raise InputError(
             "these forms use different data or methods, so AICc cannot rank them; give one method"
         )

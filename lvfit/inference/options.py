@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-METHODS = ("events", "filter", "trajectory")
-
 
 @dataclass(frozen=True)
 class Options:

@@ -13,20 +13,21 @@ from lvfit.core.estimates import Estimate
 from lvfit.core.progress import progress
 from lvfit.core.text import counted
 from lvfit.equations.responses import Response, response_named
-from lvfit.inference import trials as feeding
-from lvfit.inference.intervals import Uncertainty, gradient_of
-from lvfit.inference.objective import Objective
-from lvfit.inference.optimise import minimise
-from lvfit.inference.response_result import (
+from lvfit.inference.likelihoods import trials as feeding
+from lvfit.inference.optimise.lbfgs import minimise
+from lvfit.inference.optimise.objective import Objective
+from lvfit.inference.optimise.search import ROUGHLY, best_of, polish
+from lvfit.inference.optimise.terms import Term
+from lvfit.inference.optimise.unknowns import Unknown
+from lvfit.inference.results.base import Result
+from lvfit.inference.results.response_fit import (
     Difference,
     ResponseFit,
     guess_for,
     objective_of,
 )
-from lvfit.inference.result import Result, all_estimates, settled
-from lvfit.inference.search import ROUGHLY, best_of, polish
-from lvfit.inference.terms import Term
-from lvfit.inference.unknowns import Unknown
+from lvfit.inference.uncertainty.profile import Uncertainty, all_estimates, settled
+from lvfit.inference.uncertainty.quantities import of_parameters
 from lvfit.series.trials import Trials
 
 MOST_GROUPS = 30
@@ -69,10 +70,10 @@ def _fit_one(
         for n, guess in enumerate(guesses)
     )
     best, _ = best_of(
-        lambda own, point: minimise(own, point, ROUGHLY), objective, islice(points, 12), 4
+        lambda problem, point: minimise(problem, point, ROUGHLY), objective, islice(points, 12), 4
     )
     optimum, known = polish(objective, best.point), {name: objective.fixed[name] for name in fix}
-    own: dict[str, Any] = {
+    design: dict[str, Any] = {
         "form": response.name,
         "noise": noise,
         "trials": trials,
@@ -82,8 +83,8 @@ def _fit_one(
     if not optimum.converged:
         blank = {unknown.name: Estimate() for unknown in objective.free}
         return ResponseFit(
-            **Result.fields_of(optimum),
-            **own,
+            **Result.fields_of(Uncertainty(optimum)),
+            **design,
             parameters=blank,
             notes=[*trials.notes, "No start converged."],
         )
@@ -92,8 +93,8 @@ def _fit_one(
         Uncertainty(optimum, robust), lambda one: all_estimates(one, known)
     )
     fit = ResponseFit(
-        **Result.fields_of(uncertainty.optimum),
-        **own,
+        **Result.fields_of(uncertainty),
+        **design,
         parameters=parameters,
         notes=list(trials.notes),
     )
@@ -114,20 +115,21 @@ def _difference(
         unknowns: dict[str, Unknown] = {}
         fixed: dict[str, float] = {}
         values: dict[str, float] = {}
-        for tag, own in (("base", base), ("other", fit)):
-            part = own.uncertainty.optimum.objective
-            names = {old: old if old == shared else f"{old} {tag}" for old in own.values}
-            clusters = part.terms[0].clusters - len(base.trials) * (own is fit)
+        for tag, result in (("base", base), ("other", fit)):
+            part = result.uncertainty.optimum.objective
+            names = {old: old if old == shared else f"{old} {tag}" for old in result.values}
+            clusters = part.terms[0].clusters - len(base.trials) * (result is fit)
             terms.append(
                 replace(
                     part.terms[0],
                     names=tuple(names[n] for n in part.terms[0].names),
                     clusters=clusters,
+                    fixed=frozenset(names[n] for n in part.terms[0].fixed),
                 )
             )
             unknowns |= {names[u.name]: replace(u, name=names[u.name]) for u in part.unknowns}
             fixed |= {names[old]: value for old, value in part.fixed.items()}
-            values |= {names[old]: value for old, value in own.values.items()}
+            values |= {names[old]: value for old, value in result.values.items()}
         objective = Objective(
             terms,
             list(unknowns.values()),
@@ -139,11 +141,9 @@ def _difference(
 
     apart = Uncertainty(polish(*joint(None)), fit._robust)
 
-    def difference(points: np.ndarray) -> np.ndarray:
-        values = apart.optimum.objective.values(points)
-        return values[f"{name} other"] - values[f"{name} base"]
-
-    critical = apart.critical_root(gradient_of(difference, apart.optimum.point)[1])
+    pair, signs = (f"{name} other", f"{name} base"), np.array([1.0, -1.0])
+    difference = of_parameters(apart.optimum.objective, pair, lambda v: (float(signs @ v), signs))
+    critical = apart.critical_root(difference(apart.optimum.point)[1])
     root = np.sqrt(max(2 * (polish(*joint(name)).value - apart.optimum.value), 0))
     p_value = 2 * stats.norm.sf(root / critical * stats.norm.ppf(0.975))
     return Difference(name, label, base_label, apart.of_quantity(difference), float(p_value))

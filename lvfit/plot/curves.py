@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lvfit.core.devices import in_double_precision
 from lvfit.inference.comparison import Comparison
-from lvfit.inference.fitted import Fit
-from lvfit.inference.response_result import ResponseFit
+from lvfit.inference.results.response_fit import ResponseFit
+from lvfit.inference.results.series_fit import Fit
 from lvfit.plot.diagrams import thresholds
 from lvfit.plot.style import ACCENT, GREY, INK, PALETTE, axes, finish, lettered, literal, panels
 from lvfit.series.kills import kill_curve
@@ -36,14 +37,19 @@ def _counted(ax: Axes, curve: dict[str, list[float]], along: str, label: str | N
 def _kill_rate(fit: Fit, prey: np.ndarray) -> np.ndarray:
     """Per predator, with the other states at their means."""
     means = np.where(np.isnan(fit.data.means), fit.first_states[0], fit.data.means)
-    state = dict(zip(fit.data.states, means, strict=True)) | {"prey": prey}
+    (eaten, eater), state = fit.data.species[:2], dict(zip(fit.data.states, means, strict=True))
+    model = fit.model.with_inputs(t=fit.data.runs[0].time[0])
+
+    def rate(count: Any) -> Any:
+        kills = model.rates(list((state | {eaten: count}).values())).get("kills")
+        return np.nan * count if kills is None else kills.rate / state[eater]
+
     with in_double_precision():
-        kills = fit.model.events(*state.values()).get("kills")
-        return prey * np.nan if kills is None else np.asarray(kills.rate) / state["predator"]
+        return np.asarray(jax.vmap(rate)(prey))
 
 
 def _prey_range(fit: Fit) -> np.ndarray:
-    seen = fit.series["prey"]
+    seen = fit.series[fit.data.species[0]]
     top = float(seen.max()) if seen.notnull().any() else 3 * fit.first_states[0, 0]
     return np.linspace(1e-3, 1, 150) * top
 
@@ -124,7 +130,7 @@ def comparison(compared: Comparison) -> Figure:
     """Each form's curve and AICc, and for a series its threshold."""
     best, fits = (
         compared.best,
-        {name: own for name, own in compared.fits.items() if own.status == "converged"},
+        {name: result for name, result in compared.fits.items() if result.status == "converged"},
     )
     figure, axs = panels(1, 3 if isinstance(best, Fit) else 2, (4.8, 4))
     curves, ranks = axes(axs[0]), axes(axs[1])
@@ -132,23 +138,24 @@ def comparison(compared: Comparison) -> Figure:
     if isinstance(best, Fit):
         _counted(curves, kill_curve(best.series) if "kills" in best.series else {}, "prey", None)
         thresholds(
-            {name: own.hopf() for name, own in fits.items() if isinstance(own, Fit)}, ax=axs[2]
+            {name: result.hopf() for name, result in fits.items() if isinstance(result, Fit)},
+            ax=axs[2],
         )
         subtitle = "Response, at the mean predators"
     else:
         pack = np.sort(best.trials.predators)[len(best.trials) // 2]
         _trial_points(curves, best, best.trials.predators == pack, GREY)
         subtitle = f"Trials with {pack:g} predator{'s' * int(pack != 1)}"
-    for (name, own), colour in zip(fits.items(), colours, strict=True):
-        if isinstance(own, Fit):
+    for (name, result), colour in zip(fits.items(), colours, strict=True):
+        if isinstance(result, Fit):
             curves.plot(
-                _prey_range(own),
-                _kill_rate(own, _prey_range(own)),
+                _prey_range(result),
+                _kill_rate(result, _prey_range(result)),
                 color=colour,
                 label=literal(name),
             )
         else:
-            _trial_curve(curves, own, pack, color=colour, label=literal(name))
+            _trial_curve(curves, result, pack, color=colour, label=literal(name))
     finish(curves, "Prey", "Kills per predator per unit time", subtitle)
     gaps = compared.to_pandas()["delta_aicc"][list(fits)]
     ranks.bar_label(

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
+from lvfit.assays.onset import Onset
 from lvfit.core.errors import InputError, choose
 from lvfit.core.estimates import Threshold
 from lvfit.core.text import number
@@ -25,9 +26,8 @@ from lvfit.plot.style import (
     panels,
     titled,
 )
-from lvfit.workflows.onset import Onset
-from lvfit.workflows.sweep_maps import MAPS
-from lvfit.workflows.sweep_maps import sweep_maps as maps_of
+from lvfit.sweeps.maps import MAPS
+from lvfit.sweeps.maps import sweep_maps as maps_of
 
 
 def _mark(ax: Axes, threshold: Threshold | None, label: str, colour: str) -> None:
@@ -44,14 +44,14 @@ def _mark(ax: Axes, threshold: Threshold | None, label: str, colour: str) -> Non
 
 def bifurcation(
     diagram: Bifurcation,
-    state: str = "prey",
+    state: str | None = None,
     *,
     threshold: Threshold | None = None,
     swings: Mapping[str, Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Equilibria, solid where stable, and the cycle's range. `swings` are a study's agents'."""
-    ax, state = axes(ax), choose("state", state, diagram.model.states)
+    ax, state = axes(ax), choose("state", state or diagram.model.species[0], diagram.model.states)
     for branch, colour, label in (
         (diagram.without_predators, GREY, "no predators"),
         (diagram.branch, INK, "equilibrium"),
@@ -113,15 +113,15 @@ def bifurcation(
 def thresholds(by_source: Mapping[str, Threshold], *, ax: Axes | None = None) -> Axes:
     """Several thresholds with their 95% intervals. One that is not found shows its verdict."""
     ax = axes(ax)
-    names = [own.parameter for own in by_source.values() if own.status == "found"]
+    names = [threshold.parameter for threshold in by_source.values() if threshold.status == "found"]
     parameter = names[0] if names else ""
-    for row, own in enumerate(by_source.values()):
-        if own.status == "found" and own.parameter == parameter:
-            value, lower, upper = own.numbers
+    for row, threshold in enumerate(by_source.values()):
+        if threshold.status == "found" and threshold.parameter == parameter:
+            value, lower, upper = threshold.numbers
             bars = [[value - lower], [upper - value]]
             ax.errorbar([value], [row], xerr=bars, fmt="o", color=INK, capsize=3)
             ax.annotate(
-                number(own.estimate, 3),
+                number(threshold.estimate, 3),
                 (value, row),
                 xytext=(0, 7),
                 textcoords="offset points",
@@ -132,7 +132,7 @@ def thresholds(by_source: Mapping[str, Threshold], *, ax: Axes | None = None) ->
             ax.text(
                 0.03,
                 row,
-                literal(own.brief),
+                literal(threshold.brief),
                 transform=ax.get_yaxis_transform(),
                 va="center",
                 fontsize=9,

@@ -1,5 +1,6 @@
 """Populations against time, and against each other."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,34 +11,48 @@ from lvfit.core.devices import in_double_precision
 from lvfit.core.errors import ComputationError, InputError
 from lvfit.equations.model import Equations
 from lvfit.equations.solve import solve
-from lvfit.inference.fitted import Fit
-from lvfit.plot.style import COLOURS, GREY, INK, axes, finish, time_label
-from lvfit.series.schema import SPECIES, validated
+from lvfit.inference.results.series_fit import Fit
+from lvfit.plot.style import GREY, INK, axes, colours, finish, literal, time_label
+from lvfit.series.runs import first_runs, on_a_grid
+from lvfit.series.schema import SPECIES, species_of, validated
 
 RUNS_SHOWN = 8
 FEW_POINTS = 150
 
 
-def solution(model: Equations, start: Any, time: np.ndarray) -> xr.Dataset | None:
+def solution(
+    model: Equations,
+    start: Any,
+    time: np.ndarray,
+    covariates: Mapping[str, np.ndarray] | None = None,
+) -> xr.Dataset | None:
     """The equations from `start` over the span of `time`, or None if they break down."""
+    held = {"time": time[:-1]} | {name: values[:-1] for name, values in (covariates or {}).items()}
     try:
-        solved = solve(model, start, time[-1] - time[0], solver="tsit5").series
+        return solve(
+            model,
+            start,
+            time[-1],
+            solver="tsit5",
+            since=time[0],
+            covariates=held if covariates else None,
+        ).series
     except (ComputationError, InputError):
         return None
-    return solved.assign_coords(time=solved["time"] + time[0])
 
 
 def _scale_for(ax: Axes, runs: xr.Dataset) -> None:
     """Logarithmic where one species would otherwise lie flat along the axis."""
-    means = [float(runs[name].mean()) for name in SPECIES if runs[name].notnull().any()]
+    species = species_of(runs)
+    means = [float(runs[name].mean()) for name in species if runs[name].notnull().any()]
     if min(means) > 0 and max(means) > 5 * min(means):
-        values = runs[list(SPECIES)].to_dataarray().values
+        values = runs[list(species)].to_dataarray().values
         ax.set_yscale("log", nonpositive="mask")
         ax.set_ylim(np.quantile(values[values > 0], 0.002) / 1.5, np.nanmax(values) * 3.5)
     else:
         ax.set_ylim(
             0,
-            1.3 * max(float(runs[name].max()) for name in SPECIES if runs[name].notnull().any())
+            1.3 * max(float(runs[name].max()) for name in species if runs[name].notnull().any())
             or 1,
         )
 
@@ -53,49 +68,50 @@ def series(
     ax, fit = axes(ax), data if isinstance(data, Fit) else None
     runs = validated(data.series if isinstance(data, Fit) else data)
     if fit and fit.status == "converged":
-        runs = runs.isel(run=np.isin(runs["run"], [run.label for run in fit.data.runs]))
-        equations = solution(fit.model, fit.first_states[0], fit.data.runs[0].time)
-    runs = runs.isel(run=slice(RUNS_SHOWN))
+        first = fit.data.runs[0]
+        runs = on_a_grid(runs, [run.label for run in fit.data.runs[:RUNS_SHOWN]])
+        equations = solution(fit.model, fit.first_states[0], first.time, first.covariates)
+    runs, species = first_runs(runs, RUNS_SHOWN), species_of(runs)
     time = runs["time"].values
     sparse = (
-        int(runs[list(SPECIES)].isel(run=0).to_dataarray().notnull().any("variable").sum())
+        int(runs[list(species)].isel(run=0).to_dataarray().notnull().any("variable").sum())
         < FEW_POINTS
     )
     smoothed = (
-        fit.states().isel(run=0)
-        if fit and fit.status == "converged" and fit.method == "filter" and sparse
+        first_runs(fit.states(), 1).isel(run=0)
+        if fit and fit.status == "converged" and sparse and fit.process.method.estimates_states
         else None
     )
-    for name, colour in COLOURS.items():
+    for name, colour in colours(species).items():
         for index, values in enumerate(runs[name].values):
             seen = np.isfinite(values)
             style: dict[str, Any] = (
-                {"lw": 0.5, "alpha": 0.2} if index else {"lw": 1.2, "label": name}
+                {"lw": 0.5, "alpha": 0.2} if index else {"lw": 1.2, "label": literal(name)}
             )
             style |= (
                 {"marker": "o", "ms": 3.5, "lw": 0 if fit else 0.8} if sparse and not index else {}
             )
             if seen.any():
                 ax.plot(time[seen], values[seen], color=colour, **style)
-        if smoothed is not None:
-            own = smoothed.dropna("time")
-            ax.plot(own["time"], own[name], color=colour, lw=1)
+        if smoothed is not None and name in smoothed:
+            known = smoothed.dropna("time")
+            ax.plot(known["time"], known[name], color=colour, lw=1)
             ax.fill_between(
-                own["time"],
-                own[f"{name}_lower"],
-                own[f"{name}_upper"],
+                known["time"],
+                known[f"{name}_lower"],
+                known[f"{name}_upper"],
                 color=colour,
                 alpha=0.2,
                 lw=0,
             )
-        if equations is not None:
+        if equations is not None and name in equations:
             ax.plot(
                 equations["time"],
                 equations[name][0],
                 "--",
                 color=INK,
                 lw=1.1,
-                label="equations" * (name == "predator") or None,
+                label="equations" * (name == species[0]) or None,
             )
     _scale_for(ax, runs)
     ax.margins(x=0.01)
@@ -113,7 +129,7 @@ def _flow(ax: Axes, model: Equations, prey_top: float, predator_top: float) -> N
                 model.states,
                 map(
                     np.asarray,
-                    model.drift([{"prey": prey, "predator": predator}[s] for s in model.states]),
+                    model.drift([(prey, predator)[model.species.index(s)] for s in model.states]),
                 ),
                 strict=True,
             )
@@ -121,23 +137,23 @@ def _flow(ax: Axes, model: Equations, prey_top: float, predator_top: float) -> N
     ax.streamplot(
         prey,
         predator,
-        drift["prey"],
-        drift["predator"],
+        drift[model.species[0]],
+        drift[model.species[1]],
         color="#C8C8C8",
         linewidth=0.6,
         density=0.8,
         arrowsize=0.8,
     )
-    for name, colour in COLOURS.items():
+    for name, colour in colours(model.species).items():
         if drift[name].min() < 0 < drift[name].max():
             ax.contour(prey, predator, drift[name], [0], colors=colour, linewidths=1.6)
-            ax.plot([], [], color=colour, label=f"{name} nullcline")
+            ax.plot([], [], color=colour, label=literal(f"{name} nullcline"))
 
 
 def phase_plane(
     model: Equations | Fit | None, runs: xr.Dataset | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Predators against prey, over the nullclines and flow of equations with two states."""
+    """The second species against the first, over the nullclines and flow of equations with two states."""
     ax = axes(ax)
     if isinstance(model, Fit):
         runs, model = (
@@ -145,14 +161,15 @@ def phase_plane(
             model.model if model.status == "converged" else None,
         )
     state, rates = (None, None) if model is None else (model.equilibrium(), model.eigenvalues())
+    pair = (model.species if model else SPECIES if runs is None else species_of(runs))[:2]
     centre = []
     if model is not None and state is not None:
-        centre = [state[model.states.index(name)] for name in SPECIES]
+        centre = [state[model.states.index(name)] for name in pair]
     tops = [3 * value for value in centre] if centre else [1.0, 1.0]
     if runs is not None:
-        runs = validated(runs).isel(run=slice(2))
+        runs = first_runs(validated(runs), 2)
         for index, (prey, predator) in enumerate(
-            zip(runs["prey"].values, runs["predator"].values, strict=True)
+            zip(runs[pair[0]].values, runs[pair[1]].values, strict=True)
         ):
             seen = np.isfinite(prey + predator)
             style: dict[str, Any] = {"marker": "o", "ms": 3} if seen.sum() < FEW_POINTS else {}
@@ -168,9 +185,9 @@ def phase_plane(
             )
         tops = [
             1.2 * (float(runs[name].max()) or 1) if runs[name].notnull().any() else top
-            for name, top in zip(SPECIES, tops, strict=True)
+            for name, top in zip(pair, tops, strict=True)
         ]
-    if model is not None and len(model.states) == 2:
+    if model is not None and len(model.states) == 2 and model.is_autonomous:
         _flow(ax, model, *tops)
     if rates is not None:
         stable = rates[0].real < 0
@@ -184,13 +201,14 @@ def phase_plane(
             label="equilibrium",
         )
     ax.set(xlim=(0, tops[0]), ylim=(0, 1.15 * tops[1]))
-    return finish(ax, "Prey", "Predators", "Phase plane", columns=2)
+    x, y = ("Prey", "Predators") if pair == SPECIES else pair
+    return finish(ax, x, y, "Phase plane", columns=2)
 
 
 def forecast(fit: Fit, predicted: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """A fit's data, and after them the median and 95% band from `fit.forecast`."""
     ax = series(fit, ax=ax)
-    for name, colour in COLOURS.items():
+    for name, colour in colours(fit.data.species).items():
         ax.plot(predicted["time"], predicted[name], color=colour, lw=1.2)
         ax.fill_between(
             predicted["time"],
@@ -200,8 +218,8 @@ def forecast(fit: Fit, predicted: xr.Dataset, *, ax: Axes | None = None) -> Axes
             alpha=0.2,
             lw=0,
         )
-    highest = max(float(predicted[f"{name}_upper"].max()) for name in COLOURS)
-    lowest = min(float(predicted[f"{name}_lower"].min()) for name in COLOURS)
+    highest = max(float(predicted[f"{name}_upper"].max()) for name in fit.data.species)
+    lowest = min(float(predicted[f"{name}_lower"].min()) for name in fit.data.species)
     bottom, top = ax.get_ylim()
     if ax.get_yscale() == "log" and lowest <= 0:  # The risk of extinction must show.
         ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(bottom)), linscale=0.4)

@@ -10,29 +10,33 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lvfit.assays.measurement import Measurement
 from lvfit.core.estimates import Threshold
 from lvfit.core.files import PathLike, atomically, output_folder, to_json
 from lvfit.equations.bifurcation import bifurcation
-from lvfit.inference.fitted import Fit
+from lvfit.inference.results.series_fit import Fit
 from lvfit.plot import curves, diagrams, dynamics
+from lvfit.plot.fonts import drawing
 from lvfit.plot.style import (
     COLOURS,
     GREY,
     INK,
     PALETTE,
     axes,
+    colours,
     finish,
     lettered,
+    literal,
     panels,
     time_label,
     titled,
     wrapped,
 )
 from lvfit.series.read import STUDY_RUNS
+from lvfit.series.runs import first_runs
 from lvfit.series.write import netcdf_bytes
-from lvfit.workflows.measurement import Measurement
-from lvfit.workflows.study_result import HOLLING, Study
-from lvfit.workflows.validation import Validation
+from lvfit.studies.result import HOLLING, Study
+from lvfit.studies.validation import Validation
 
 
 def _bifurcation(
@@ -56,9 +60,13 @@ def _bifurcation(
     low, high = threshold.estimate / 4, 1.6 * threshold.estimate
     found = bifurcation(fit.model, fit.options.vary, (low * unit, high * unit), cycles=40)
 
-    def shown(own: xr.Dataset) -> xr.Dataset:
-        counts = {name: own[name] / area for name in own.data_vars if str(name).startswith("prey")}
-        return own.assign(counts).assign_coords(value=own["value"] / unit)
+    def shown(curves: xr.Dataset) -> xr.Dataset:
+        counts = {
+            name: curves[name] / area
+            for name in curves.data_vars
+            if str(name).startswith(fit.data.species[0])
+        }
+        return curves.assign(counts).assign_coords(value=curves["value"] / unit)
 
     scaled: dict[str, Any] = {
         name: shown(getattr(found, name)) for name in ("branch", "without_predators", "cycles")
@@ -104,18 +112,19 @@ def write_report(study: Study, folder: PathLike) -> Path:
             stack.enter_context(atomically(folder / name))
             for name in ("report.png", "report.json", STUDY_RUNS)
         )
-        figure.savefig(image, format="png", dpi=200)
+        with drawing(figure):
+            figure.savefig(image, format="png", dpi=200)
         text.write_text(to_json(study) + "\n", encoding="utf-8")
         runs.write_bytes(netcdf_bytes(study.runs))
     return folder
 
 
 def _residuals(ax: Axes, fit: Fit) -> None:
-    residuals = fit.residuals().isel(run=0)
+    residuals = first_runs(fit.residuals(), 1).isel(run=0)
     ax.locator_params(axis="x", steps=[1, 2, 5, 10])
     ax.margins(y=0.25)
     ax.axhspan(-1.96, 1.96, color=GREY, alpha=0.15, lw=0)
-    for name, colour in COLOURS.items():
+    for name, colour in colours(fit.data.species).items():
         if name in residuals:
             ax.plot(
                 residuals["time"],
@@ -123,7 +132,7 @@ def _residuals(ax: Axes, fit: Fit) -> None:
                 "o",
                 ms=3 if residuals[name].count() < 300 else 1,
                 color=colour,
-                label=name,
+                label=literal(name),
             )
     finish(
         axes(ax),
@@ -139,7 +148,7 @@ def fit(result: Fit) -> Figure:
     figure, axs = panels(2, 2)
     dynamics.series(result, ax=axs[0])
     dynamics.phase_plane(result, ax=axs[1])
-    if result.status == "converged" and result.method == "events":
+    if result.status == "converged" and not result.process.method.noises:
         curves.kills(result, ax=axs[2])
     elif result.status == "converged":
         _residuals(axs[2], result)
@@ -161,11 +170,11 @@ def measurement(measured: Measurement) -> Figure:
     )
     finish(left, "Prey, held fixed", "Predators' growth rate", "Numerical response")
     dynamics.series(measured.runs, ax=right)
-    for (source, own), dashes in zip(measured.solutions.items(), ("--", ":"), strict=False):
+    for (source, solution), dashes in zip(measured.solutions.items(), ("--", ":"), strict=False):
         for name in COLOURS:
             right.plot(
-                own["time"],
-                own[name][0],
+                solution["time"],
+                solution[name][0],
                 dashes,
                 color=INK,
                 lw=1.1,
@@ -178,9 +187,13 @@ def measurement(measured: Measurement) -> Figure:
 def validation(checked: Validation) -> Figure:
     """Held-out runs against the fitted model: statistics as ratios, and the prey's spectrum."""
     figure, (left, right) = panels(1, 2, (5.4, 3.9))
-    usable = {name: own for name, own in checked.statistics.items() if own.expected.estimate}
-    for row, own in enumerate(usable.values()):
-        unit, lower, upper = own.expected.numbers
+    usable = {
+        name: agreement
+        for name, agreement in checked.statistics.items()
+        if agreement.expected.estimate
+    }
+    for row, agreement in enumerate(usable.values()):
+        unit, lower, upper = agreement.expected.numbers
         left.plot(
             [lower / unit, upper / unit],
             [row, row],
@@ -188,7 +201,9 @@ def validation(checked: Validation) -> Figure:
             lw=6,
             alpha=0.5,
         )
-        left.plot(own.observed / unit, row, "o", color=INK if own.agrees else PALETTE[1])
+        left.plot(
+            agreement.observed / unit, row, "o", color=INK if agreement.agrees else PALETTE[1]
+        )
     left.set_yticks(range(len(usable)), [name.replace("_", " ") for name in usable])
     left.invert_yaxis()
     finish(axes(left), "Held-out runs over the model, with its 95% range", "", "Statistics")

@@ -1,6 +1,8 @@
 """Colours, blank figures and saving. Nothing here changes Matplotlib's global settings."""
 
 import textwrap
+from collections.abc import Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,10 @@ PALETTE = (
 COLOURS = {"prey": PALETTE[0], "predator": PALETTE[1]}
 INK, GREY, ACCENT = "#222222", "#8C8C8C", PALETTE[2]
 SUFFIXES = (".png", ".pdf", ".svg")
+
+
+def colours(species: Sequence[str]) -> dict[str, str]:
+    return dict(zip(species, cycle(PALETTE)))
 
 
 def literal(text: Any) -> str:

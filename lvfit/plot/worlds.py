@@ -1,5 +1,6 @@
 """Pictures of a world, still and moving."""
 
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,17 @@ from matplotlib.colors import LinearSegmentedColormap
 from PIL import Image
 
 from lvfit.agents.model import AgentModel
-from lvfit.agents.simulate import as_model, simulate
-from lvfit.agents.snapshots import Snapshot, snapshots
-from lvfit.core.errors import InputError, whole
+from lvfit.agents.simulate import as_model
+from lvfit.agents.snapshots import Snapshot
+from lvfit.core.errors import whole
 from lvfit.core.files import PathLike, atomically, output_file
 from lvfit.core.progress import progress
 from lvfit.equations.model import Equations
-from lvfit.inference.fit import fit
 from lvfit.plot import dynamics
-from lvfit.plot.style import COLOURS, INK, axes, finish, literal, panels, time_label, titled
-from lvfit.workflows.theory import mean_field
+from lvfit.plot.fonts import drawing
+from lvfit.plot.style import INK, axes, colours, finish, literal, panels, time_label, titled
+from lvfit.series.schema import SPECIES
+from lvfit.studies.followed_run import followed_run
 
 FOOD = LinearSegmentedColormap.from_list("food", ["#F4EEDF", "#A9D18E"])
 MOST_FRAMES = 1000
@@ -27,7 +29,7 @@ MOST_FRAMES = 1000
 
 def _places(world: Snapshot, species: str) -> np.ndarray:
     """Animals without a place are scattered at random, which is what well mixed means."""
-    herd = getattr(world, species)
+    herd = world.herds[species]
     if herd.places is not None:
         return herd.places
     return np.random.default_rng([world.step, len(species)]).uniform(
@@ -36,7 +38,10 @@ def _places(world: Snapshot, species: str) -> np.ndarray:
 
 
 def _caption(world: Snapshot) -> str:
-    return f"Step {world.step:,}: {world.prey.count:,} prey, {world.predator.count:,} predators"
+    counts = (
+        f"{herd.count:,} {name}{'s' * (name == 'predator')}" for name, herd in world.herds.items()
+    )
+    return f"Step {world.step:,}: {', '.join(counts)}"
 
 
 def snapshot(world: Snapshot, *, ax: Axes | None = None) -> Axes:
@@ -52,34 +57,19 @@ def snapshot(world: Snapshot, *, ax: Axes | None = None) -> Axes:
         extent=(0, size, 0, size),
         interpolation="nearest",
     )
-    dot = float(np.clip(60 / np.sqrt(1 + world.prey.count + world.predator.count), 0.5, 4))
-    for (species, colour), marker in zip(COLOURS.items(), "o^", strict=True):
+    dot = float(np.clip(60 / np.sqrt(1 + sum(herd.count for herd in world.herds.values())), 0.5, 4))
+    for (species, colour), marker in zip(colours(list(world.herds)).items(), cycle("o^sD")):
         ax.plot(
             *_places(world, species).T,
             marker,
             color=colour,
-            ms=dot * (1 + 0.4 * (marker == "^")),
+            ms=dot * (1 + 0.4 * (marker != "o")),
             mew=0,
         )
     ax.set(xticks=[], yticks=[], xlim=(0, size), ylim=(0, size))
     ax.spines[:].set_visible(False)
     titled(ax, _caption(world))
     return ax
-
-
-def _equations_for(model: AgentModel, seed: int, device: str) -> Equations | None:
-    if (stated := mean_field(model)) is not None:
-        return stated
-    try:
-        fitted = fit(
-            "rosenzweig-macarthur",
-            simulate(model, runs=4, seed=seed, device=device),
-            check=False,
-            intervals=False,
-        )
-    except InputError:
-        return None
-    return fitted.model if fitted.status == "converged" else None
 
 
 def animate(
@@ -103,46 +93,41 @@ def animate(
         output_file(out, (".gif",)),
         whole("frames", frames, 2, MOST_FRAMES),
     )
-    steps = model.study_steps // 2 if steps is None else steps
-    series = simulate(
-        model, steps, 1, seed, first_run=run, interventions=interventions, device=device
+    series, worlds, equations = followed_run(
+        model, steps, seed, run, frames, equations, interventions, device
     )
-    worlds = snapshots(
-        model,
-        np.linspace(0, steps, frames).round(),
-        seed,
-        run,
-        interventions=interventions,
-        device=device,
-    )
-    time, counts = series["time"].values, {name: series[name].values[0] for name in COLOURS}
-    equations = equations or _equations_for(model, seed, device)
-    solved = None
+    time, palette = series["time"].values, colours(model.species)
+    counts, solved = {name: series[name].values[0] for name in palette}, None
     if equations is not None:
-        start = [float(series[name][0, 0]) for name in equations.states]
-        solved = dynamics.solution(equations, start, time)
+        solved = dynamics.solution(
+            equations, [float(series[name][0, 0]) for name in equations.states], time
+        )
 
     figure, (picture, history, phase) = panels(1, 3, (4, 3.8))
     figure.set_dpi(90)
     figure.suptitle(literal(model.name))
     snapshot(worlds[0], ax=picture)
     trails: list[tuple[Any, ...]] = [
-        (axes(history).plot([], [], color=colour, label=name)[0], time, counts[name], time)
-        for name, colour in COLOURS.items()
+        (axes(history).plot([], [], color=colour, label=literal(name))[0], time, counts[name], time)
+        for name, colour in palette.items()
     ]
     trails.append(
-        (axes(phase).plot([], [], color=INK, lw=0.8, label="agents")[0], *counts.values(), time)
+        (
+            axes(phase).plot([], [], color=INK, lw=0.8, label="agents")[0],
+            *list(counts.values())[:2],
+            time,
+        )
     )
     if solved is not None:
-        clock, own = solved["time"].values, {name: solved[name].values[0] for name in COLOURS}
+        clock, curves = solved["time"].values, {name: solved[name].values[0] for name in palette}
         trails += [
-            (history.plot([], [], "--", color=colour, lw=1)[0], clock, own[name], clock)
-            for name, colour in COLOURS.items()
+            (history.plot([], [], "--", color=colour, lw=1)[0], clock, curves[name], clock)
+            for name, colour in palette.items()
         ]
         trails.append(
             (
                 phase.plot([], [], "--", color="#009E73", lw=1.2, label="equations")[0],
-                *own.values(),
+                *list(curves.values())[:2],
                 clock,
             )
         )
@@ -152,18 +137,19 @@ def animate(
     finish(
         history, time_label(series.attrs), "Population", "Agents, and equations dashed", columns=2
     )
-    finish(phase, "Prey", "Predators", "Phase trail", columns=2)
+    x, y = ("Prey", "Predators") if model.species == SPECIES else model.species[:2]
+    finish(phase, x, y, "Phase trail", columns=2)
 
     canvas, images = FigureCanvasAgg(figure), []
-    with progress("drawing", len(worlds)) as advance:
+    with progress("drawing", len(worlds)) as advance, drawing(figure):
         for world in worlds:
             if world.food is not None:
                 picture.images[0].set_data(world.food)
-            for dots, species in zip(picture.lines, COLOURS, strict=True):
+            for dots, species in zip(picture.lines, palette, strict=True):
                 dots.set_data(*_places(world, species).T)
             titled(picture, _caption(world))
-            for line, x, y, clock in trails:
-                line.set_data(x[clock <= world.time], y[clock <= world.time])
+            for line, across, up, clock in trails:
+                line.set_data(across[clock <= world.time], up[clock <= world.time])
             canvas.draw()
             figure.set_layout_engine("none")  # The first frame's layout holds for all.
             images.append(

@@ -4,18 +4,27 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lvfit.series import schema
+from lvfit.series.runs import each_run
+
 
 def steps_of(series: xr.Dataset) -> pd.DataFrame:
     """A row for each interval with both species: the counts at its start, kills and exposure."""
-    time, prey, predator = series["time"].values, series["prey"].values, series["predator"].values
-    columns = {
-        "run": np.broadcast_to(np.arange(len(prey))[:, None], prey[:, 1:].shape),
-        "prey": prey[:, :-1],
-        "predator": predator[:, :-1],
-        "kills": series["kills"].values[:, 1:],
-        "exposure": predator[:, :-1] * np.diff(time),
-    }
-    frame = pd.DataFrame({name: values.ravel() for name, values in columns.items()}).dropna()
+    eaten, eater = schema.species_of(series)[:2]
+    parts = [
+        (
+            counts[eaten][:-1],
+            counts[eater][:-1],
+            counts["kills"][1:],
+            counts[eater][:-1] * np.diff(time),
+        )
+        for _, time, counts in each_run(series, (eaten, eater, "kills"))
+    ]
+    columns = map(np.concatenate, zip(*parts, strict=True))
+    frame = pd.DataFrame(dict(zip(("prey", "predator", "kills", "exposure"), columns, strict=True)))
+    frame = frame.assign(
+        run=np.repeat(range(len(parts)), [len(part[0]) for part in parts])
+    ).dropna()
     return frame[(frame["prey"] > 0) & (frame["predator"] > 0)]
 
 

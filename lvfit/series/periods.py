@@ -98,16 +98,19 @@ def _turning_period(prey: np.ndarray, predator: np.ndarray) -> float:
     return 2 * np.pi / turn if responds and turn * len(prey) >= 2 * 2 * np.pi else np.nan
 
 
-def period_and_lag(time: np.ndarray, prey: np.ndarray, predator: np.ndarray) -> tuple[float, float]:
+def period_and_lag(
+    time: np.ndarray, prey: np.ndarray, predator: np.ndarray, screened: bool = True
+) -> tuple[float, float]:
     """NaN unless a species shows a clear cycle, or the two are seen to drive the prey's faint one.
 
-    The prey's period counts first. The lag is the peak of the cross-covariance.
+    The prey's period counts first. The lag is the peak of the cross-covariance. Unless it is
+    `screened`, the period is whatever the prey suggest, which can be compared between like runs.
     """
     swings = [swing_of(time, counts) for counts in (prey, predator)]
     (spacing, leader), (_, follower) = (evenly_spaced(time, counts) for counts in (prey, predator))
     has_both = len(leader) == len(follower) > 1 and np.ptp(leader) > 0 and np.ptp(follower) > 0
     period = next((swing.period for swing in swings if swing.is_clear), np.nan)
-    if abs(swings[0].period / period - 1) < 0.25:
+    if not screened or abs(swings[0].period / period - 1) < 0.25:
         period = swings[0].period
     elif np.isnan(period) and has_both and len(leader) >= FEWEST_SAMPLES:
         agrees = 0.5 < swings[0].period / (spacing * _turning_period(leader, follower)) < 2

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -16,6 +16,7 @@ from lvfit.core.errors import InputError
 from lvfit.core.files import atomically
 from lvfit.core.machine import require_memory
 from lvfit.core.progress import progress
+from lvfit.series.schema import axis_name
 from lvfit.series.tables.numerals import to_number
 from lvfit.series.write import netcdf_bytes
 
@@ -102,18 +103,15 @@ def named(faults: list[tuple[Piece, str]], most: int = 8) -> str:
     return ", ".join(listed) + (f", and {len(faults) - most:,} more" if len(faults) > most else "")
 
 
-def axis_name(parameter: str, results: Container[Any]) -> str:
-    """The name of a parameter's dimension, which cannot be that of a result."""
-    return f"{parameter}_parameter" if parameter in results else parameter
-
-
 def read_sweep(folder: Path, where: Mapping[str, Any] | None = None) -> xr.Dataset:
     """All pieces as one Dataset, with a dimension for each varied parameter not in `where`."""
     store = Store.open(folder)
     chosen = {}
     for name, value in (where or {}).items():
         matches = [
-            i for i, own in enumerate(store.axes.get(name, [])) if own == to_number(str(value), ".")
+            i
+            for i, level in enumerate(store.axes.get(name, []))
+            if level == to_number(str(value), ".")
         ]
         if not matches:
             raise InputError(f"the sweep has no {name} = {value}; it varies {store.axes}")
@@ -136,17 +134,19 @@ def read_sweep(folder: Path, where: Mapping[str, Any] | None = None) -> xr.Datas
     require_memory(first.nbytes * len(pieces), "this sweep", "open a part of it with `where`")
     arrays = {
         name: np.empty(
-            (*shape, *(store.runs if d == "run" else n for d, n in own.sizes.items())),
-            object if own.dtype.kind in "UO" else own.dtype,
+            (*shape, *(store.runs if d == "run" else n for d, n in stored.sizes.items())),
+            object if stored.dtype.kind in "UO" else stored.dtype,
         )
-        for name, own in first.data_vars.items()
+        for name, stored in first.data_vars.items()
     }
     with progress("opening the sweep", len(pieces)) as advance:
         for piece in pieces:
             cell = tuple(at for axis, at in enumerate(piece.cell) if axis not in chosen)
-            for variable, own in store.load(piece).data_vars.items():
-                rows = (slice(piece.first_run, piece.first_run + piece.runs),) * ("run" in own.dims)
-                arrays[variable][cell + rows] = own.values if own.ndim else own.item()
+            for variable, stored in store.load(piece).data_vars.items():
+                rows = (slice(piece.first_run, piece.first_run + piece.runs),) * (
+                    "run" in stored.dims
+                )
+                arrays[variable][cell + rows] = stored.values if stored.ndim else stored.item()
             advance(1)
     coords: dict[Any, Any] = dict(first.coords)
     coords |= axes | ({"run": list(range(store.runs))} if "run" in first.dims else {})

@@ -1,12 +1,14 @@
 """One entry for every source of a series."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from lvfit.core.errors import InputError, choose
 from lvfit.core.files import PathLike, existing_file
@@ -55,16 +57,62 @@ def _selected(series: xr.Dataset, where: Mapping[Any, Any]) -> xr.Dataset:
             values = listing(np.unique(coordinate).tolist())
             raise InputError(f"no run has {name} = {value}; the values are {values}")
         for dimension in coordinate.dims:
-            series = series.isel({dimension: keep if dimension == "run" else int(keep.argmax())})
+            series = series.isel(
+                {dimension: keep if dimension in series["run"].dims else int(keep.argmax())}
+            )
     return series
+
+
+def _as_species(series: xr.Dataset, expected: Sequence[str]) -> xr.Dataset:
+    """With the species of some equations. Another model's names stand for them in their order."""
+    listed = schema.species_of(series)
+    if (
+        "species" in series.attrs
+        and len(listed) == len(expected)
+        and not set(expected) & set(series)
+    ):
+        old, new = ([*names, *schema.tallies_of(names)] for names in (listed, expected))
+        renames = {
+            before: after for before, after in zip(old, new, strict=True) if before in series
+        }
+        said = f"Took {' and '.join(listed)} as {' and '.join(expected)}."
+        series = series.rename(renames).assign_attrs(
+            notes=json.dumps([*schema.notes(series), said])
+        )
+    elif set(expected) <= set(listed):
+        return series
+    return schema.with_species(
+        series, [*expected, *(n for n in listed if n in series and n not in expected)]
+    )
+
+
+def _from_dataset(series: xr.Dataset, roles: Mapping[str, Column | None]) -> xr.Dataset:
+    series = series.drop_vars([role for role in roles if is_none(roles[role])], errors="ignore")
+    known = list(map(str, {*series.variables, *series.dims}))
+    renames = {
+        choose("variable", name, known): role
+        for role, name in roles.items()
+        if name is not None and not is_none(name)
+    }
+    replaced = [role for role in renames.values() if role not in renames]
+    series = series.drop_vars(replaced, errors="ignore").rename(renames)
+    listed = [renames.get(name, name) for name in schema.species_of(series)]
+    added = [role for role in renames.values() if role not in (*listed, *schema.DIMS)]
+    return (
+        schema.with_species(series, list(dict.fromkeys([*listed, *added])))
+        if added or renames
+        else series
+    )
 
 
 def read_series(
     source: Any,
+    expected: Sequence[str] | None = None,
     *,
     time: Column | None = None,
     prey: Column | None = None,
     predator: Column | None = None,
+    species: Mapping[str, Column] | Sequence[str] | None = None,
     run: Column | None = None,
     count: Column | None = None,
     where: Mapping[Any, Any] | None = None,
@@ -73,14 +121,16 @@ def read_series(
     date_order: str | None = None,
     time_format: str | None = None,
 ) -> xr.Dataset:
-    """A series from a table, a workbook, NetCDF, a NetLogo or Mesa export, a DataFrame or arrays.
-
-    `time`, `prey`, `predator` and `run` name columns, or number them from 1; obvious names need
-    no option. In a long table `prey` and `predator` are species labels, and `count` is the column
-    of counts. "none" says that a species was not counted. `where` keeps the rows that match.
-    `decimal` ("." or ","), `date_order` ("dmy" or "mdy") and `time_format` (as for `strptime`, or
-    "number") settle what a file leaves ambiguous.
-    """
+    """`lvfit.read` for a series. `expected` holds the species of the equations to be fitted."""
+    if species is not None and not isinstance(species, Mapping):
+        expected = [species] if isinstance(species, str) else list(species)
+        species = {name: name for name in expected}
+    given = {
+        role: name for role, name in (("prey", prey), ("predator", predator)) if name is not None
+    }
+    roles: dict[str, Column | None] = (
+        dict.fromkeys(expected or schema.SPECIES) | given | dict(species or {})
+    )
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if (path / MANIFEST).is_file():
@@ -90,36 +140,40 @@ def read_series(
         elif path.suffix.lower() in (".nc", ".nc4"):
             source = open_netcdf(path)
     if isinstance(source, xr.Dataset):
-        roles = {"time": time, "prey": prey, "predator": predator, "run": run}
-        for role, name in roles.items():
-            if is_none(name):
-                source = source.drop_vars(role, errors="ignore")
-        known = list(map(str, {*source.variables, *source.dims}))
-        renames = {
-            choose("variable", name, known): role
-            for role, name in roles.items()
-            if name is not None and not is_none(name)
-        }
-        replaced = [role for role in renames.values() if role not in renames]
-        source = source.drop_vars(replaced, errors="ignore").rename(renames)
-        return _selected(schema.validated(source), where or {})
-    table = open_table(source, (time, prey, predator, run, count), sheet, decimal).where(where)
-    species = {"prey": prey, "predator": predator}
-    return series_from(table, Choices(species, time, run, count, date_order, time_format))
+        series = _from_dataset(source, roles | {"time": time, "run": run})
+    else:
+        table = open_table(source, (time, run, count, *roles.values()), sheet, decimal).where(where)
+        series = series_from(table, Choices(roles, time, run, count, date_order, time_format))
+        where = None
+    return _selected(schema.validated(_as_species(series, expected or ())), where or {})
 
 
-def from_arrays(time: Any, prey: Any = None, predator: Any = None, **others: Any) -> xr.Dataset:
-    """A series from arrays of shape (time,) or (run, time). NaN or a mask marks a gap."""
+def from_arrays(
+    time: ArrayLike,
+    prey: ArrayLike | None = None,
+    predator: ArrayLike | None = None,
+    *,
+    species: Sequence[str] = schema.SPECIES,
+    **others: ArrayLike,
+) -> xr.Dataset:
+    """A series from arrays of shape (time,) or (run, time). NaN or a mask marks a gap.
+
+    `others` are further variables, such as covariates. `species` says which are species.
+    """
     if np.ma.is_masked(time):
         raise InputError("some times are masked; every count needs its time")
     given = {"prey": prey, "predator": predator, **others}
     try:
-        variables: dict[str, Any] = {
-            name: (schema.DIMS, np.atleast_2d(np.ma.asarray(values, float).filled(np.nan)))
-            for name, values in given.items()
-            if values is not None
-        }
-        series = xr.Dataset(variables, {"time": np.asarray(time)}, schema.attributes({}))
+        arrays: list[Any] = [
+            np.ma.asarray(v, float).filled(np.nan) for v in given.values() if v is not None
+        ]
+        names = [name for name, values in given.items() if values is not None]
+        grids = zip(names, np.broadcast_arrays(*map(np.atleast_2d, arrays)), strict=True)
+        series = xr.Dataset(
+            {name: (schema.DIMS, grid.copy()) for name, grid in grids},
+            {"time": np.asarray(time)},
+            schema.attributes({"species": list(species)}),
+        )
     except (ValueError, TypeError) as error:
         raise InputError(f"the arrays do not form a series: {error}") from None
     series = schema.validated(series)

@@ -1,8 +1,12 @@
-"""The layout of a series: a plain Dataset with `prey` and `predator` over (run, time)."""
+"""The layout of a series: a plain Dataset with a variable for each species over (run, time).
+
+Where runs keep their own times, such a grid would be nearly empty. The series is then ragged: it
+has one dimension, `row`, with `run` and `time` as coordinates.
+"""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -15,14 +19,13 @@ from lvfit.core.errors import InputError
 from lvfit.core.files import plain
 from lvfit.core.version import __version__
 from lvfit.series.dates import from_dates
-from lvfit.series.tables.numerals import is_gap
 
-FORMAT_VERSION = 1
-SPECIES = ("prey", "predator")
-TALLIES = ("kills", "prey_births", "prey_deaths", "predator_births", "predator_deaths")
+FORMAT_VERSION = 2
+SPECIES = ("prey", "predator")  # Unless a model or a series lists others.
 AS_TEXT = "'"  # The mark that spreadsheets use.
 PLAIN_LABEL = re.compile(r"[^\W\d](.*\S)?")
 DIMS = ("run", "time")
+ROW = "row"
 
 
 @cache
@@ -30,10 +33,33 @@ def versions() -> dict[str, str]:
     return {"lvfit": __version__} | {name: metadata.version(name) for name in ("jax", "numpy")}
 
 
-def in_order(names: Any) -> list[str]:
+def species_of(series: xr.Dataset) -> tuple[str, ...]:
+    return tuple(json.loads(series.attrs["species"])) if "species" in series.attrs else SPECIES
+
+
+def with_species(series: xr.Dataset, species: Sequence[str]) -> xr.Dataset:
+    return series.assign_attrs(species=json.dumps(list(species)))
+
+
+def predation_tallies(species: Sequence[str]) -> dict[str, str]:
+    """The tally of each species' deaths by predation. Nothing eats the last."""
+    return {name: f"{name}_killed" if n else "kills" for n, name in enumerate(species[:-1])}
+
+
+def tallies_of(species: Sequence[str]) -> list[str]:
+    events = [f"{name}_{event}" for name in species for event in ("births", "deaths")]
+    return [*predation_tallies(species).values(), *events]
+
+
+def in_order(names: Any, species: Sequence[str]) -> list[str]:
     """The standard variables first, then the others as they come."""
-    standard = [name for name in (*SPECIES, *TALLIES) if name in names]
+    standard = [name for name in (*species, *tallies_of(species)) if name in names]
     return standard + [name for name in names if name not in standard]
+
+
+def axis_name(parameter: str, results: Container[Any]) -> str:
+    """The name of a parameter's coordinate, which cannot be that of a result."""
+    return f"{parameter}_parameter" if parameter in results else parameter
 
 
 def attributes(provenance: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,7 +83,9 @@ def from_runs(
     """A series of agent runs. A tally counts the events since the time before."""
     per_unit = 1 / step_length  # Dividing by it makes day 365 exactly year 1.
     columns = {**states, **tallies}
-    variables: dict[str, Any] = {name: (DIMS, columns[name]) for name in in_order(columns)}
+    variables: dict[str, Any] = {
+        name: (DIMS, columns[name]) for name in in_order(columns, provenance["species"])
+    }
     variables["extinction_time"] = ("run", extinction_step / per_unit)
     variables["capped"] = ("run", tallies["refused_births"].any(axis=1))
     coords = {"run": numbers, "time": steps / per_unit, "step": ("time", steps)}
@@ -65,9 +93,9 @@ def from_runs(
 
 
 def escaped(label: Any) -> str:
-    """A label for a CSV, marked if it could be taken for a formula, a number or a gap."""
+    """A label for a CSV, marked if it could be taken for a formula or a number."""
     text = str(label)
-    return text if PLAIN_LABEL.fullmatch(text) and not is_gap(text) else AS_TEXT + text
+    return text if PLAIN_LABEL.fullmatch(text) else AS_TEXT + text
 
 
 def unescaped(cell: str) -> str:
@@ -84,11 +112,13 @@ def check_version(found: Any, source: str) -> None:
 
 def with_run_summaries(series: xr.Dataset) -> xr.Dataset:
     """Restore what a CSV has no place for, as far as its rows tell."""
+    if ROW in series.dims:
+        return series
     if "step" in series.data_vars:
         series = series.assign_coords(step=series["step"].max("run"))
     if "refused_births" not in series:
         return series
-    gone = (series["prey"] == 0) | (series["predator"] == 0)
+    gone = (series[list(species_of(series))].to_dataarray() == 0).any("variable")
     return series.assign(
         extinction_time=series["time"].where(gone).min("time"),
         capped=(series["refused_births"] > 0).any("time"),
@@ -107,34 +137,50 @@ def settings(series: xr.Dataset) -> dict[str, list[Any]]:
     return {name: distinct for name, distinct in values.items() if len(distinct) > 1}
 
 
-def validated(series: xr.Dataset) -> xr.Dataset:
-    """`series` over (run, time), or an error that names what is wrong with it."""
-    check_version(series.attrs.get("format_version", FORMAT_VERSION), "the series")
-    present = [name for name in SPECIES if name in series]
-    if not present or "time" not in series.coords or series["time"].dims != ("time",):
-        raise InputError("a series needs the variables prey and predator over a time coordinate")
-    for name in SPECIES:
-        if name not in series:
-            series = series.assign({name: series[present[0]] * np.nan})
-    if "run" not in series.dims:
-        series = series.expand_dims("run")
-    if series["time"].dtype.kind == "M":
-        times = from_dates(pd.Series(series["time"].values))
-        series = series.assign_coords(time=times.values).assign_attrs(time_unit=times.unit)
+def _check_times(series: xr.Dataset) -> None:
     time = series["time"].values
     if time.dtype.kind not in "iuf" or not np.isfinite(time).all():
         raise InputError("every time must be a number or a date")
-    if (np.diff(time) <= 0).any():
-        at = int((np.diff(time) <= 0).argmax()) + 1
+    faulty = np.diff(time) <= 0
+    if ROW in series.dims:
+        runs = np.diff(pd.factorize(series["run"].values)[0])
+        if (runs < 0).any():
+            raise InputError("in a series by row, each run's rows must lie together")
+        faulty &= runs == 0
+    if faulty.any():
+        at = int(faulty.argmax()) + 1
         fault = "duplicate time" if time[at] == time[at - 1] else "time runs backwards to"
         raise InputError(f"{fault} {time[at]:g} at index {at}; correct or sort the times")
-    series = series.transpose(..., *DIMS)
-    for name in (name for name in (*SPECIES, *TALLIES) if name in series):
+
+
+def validated(series: xr.Dataset) -> xr.Dataset:
+    """`series` over (run, time) or by row, or an error that names what is wrong with it."""
+    check_version(series.attrs.get("format_version", FORMAT_VERSION), "the series")
+    species = species_of(series)
+    present = [name for name in species if name in series]
+    is_ragged = ROW in series.dims and "run" in series.coords
+    along = (ROW,) if is_ragged else ("time",)
+    if not present or "time" not in series.coords or series["time"].dims != along:
+        raise InputError(
+            f"a series needs the variables {' and '.join(species)} over a time coordinate"
+        )
+    series = series.assign(
+        {name: series[present[0]] * np.nan for name in species if name not in series}
+    )
+    if not is_ragged:
+        series = (series if "run" in series.dims else series.expand_dims("run")).transpose(
+            ..., *DIMS
+        )
+    if series["time"].dtype.kind == "M":
+        times = from_dates(pd.Series(series["time"].values))
+        series = series.assign_coords(time=(along, times.values)).assign_attrs(time_unit=times.unit)
+    _check_times(series)
+    for name in (name for name in (*species, *tallies_of(species)) if name in series):
         values = series[name].values
         if values.dtype.kind not in "iuf":
             raise InputError(f"{name} must hold numbers")
         if (faulty := (values < 0) | np.isinf(values)).any():
-            at = np.unravel_index(faulty.argmax(), values.shape)[-1]
+            time = series["time"].values[np.unravel_index(faulty.argmax(), values.shape)[-1]]
             fault = "negative" if (values < 0).any() else "infinite"
-            raise InputError(f"{name} is {fault} at time {time[at]:g}; use NaN for what is unknown")
+            raise InputError(f"{name} is {fault} at time {time:g}; use NaN for what is unknown")
     return series

@@ -5,36 +5,39 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from lvfit.core.reports import Report
 from lvfit.core.text import counted, number, table
 from lvfit.series import schema
 from lvfit.series.periods import period_and_lag, typical
+from lvfit.series.runs import each_run
 
 
-def coexisting(prey: np.ndarray, predator: np.ndarray) -> int:
+def coexisting(*counts: np.ndarray) -> int:
     """How many samples come before a species is zero for good."""
     ends = []
-    for values in (prey, predator):
+    for values in counts:
         seen, positive = np.flatnonzero(np.isfinite(values)), np.flatnonzero(values > 0)
         later = seen[seen > positive[-1]] if len(positive) else seen
         ends.append(later[0] if len(later) else len(values))
     return int(min(ends))
 
 
-@dataclass(frozen=True)
-class Summary:
+@dataclass(frozen=True, repr=False)
+class Summary(Report):
     """`by_run` has each run's peaks, means, period and lag, up to its first extinction."""
 
     by_run: xr.Dataset
     time_unit: str
 
     def to_dict(self) -> dict[str, Any]:
-        """Medians: of peaks over all runs, and of the rest over the runs that kept both species."""
+        """Medians: of peaks over all runs, and of the rest over the runs that kept every species."""
         extinct = self.by_run["extinct"]
         survivors = self.by_run if extinct.all() else self.by_run.isel(run=~extinct.values)
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)  # Runs too short to have a period.
+            warnings.simplefilter("ignore", RuntimeWarning)  # A species that was not counted.
             medians = {
                 str(name): float((self.by_run if "peak" in str(name) else survivors)[name].median())
                 for name in self.by_run.data_vars
@@ -44,12 +47,14 @@ class Summary:
         flags = {"extinctions": int(extinct.sum()), "capped": int(self.by_run["capped"].sum())}
         return {"runs": extinct.size, **flags, **medians, "time_unit": self.time_unit}
 
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each run."""
+        return self.by_run.to_pandas()
+
     def __str__(self) -> str:
         values = self.to_dict()
-        rows = [
-            (name.replace("_", " "), number(values[name]))
-            for name in ("prey_peak", "predator_peak", "prey_mean", "predator_mean")
-        ]
+        names = [name for end in ("_peak", "_mean") for name in values if name.endswith(end)]
+        rows = [(name.replace("_", " "), number(values[name])) for name in names]
         rows += [
             (name, number(values[name]) + f" ({self.time_unit}s)" * bool(np.isfinite(values[name])))
             for name in ("period", "lag")
@@ -61,31 +66,35 @@ class Summary:
         )
 
 
-def summarise(series: xr.Dataset) -> Summary:
-    """Peaks, means, standard deviations, extinction, period and lag of each run."""
-    series = schema.validated(series)
-    time, rows = series["time"].values.astype(float), []
-    for prey, predator in zip(series["prey"].values, series["predator"].values, strict=True):
-        seen = np.isfinite(prey) | np.isfinite(predator)
-        own_time, prey, predator = (
-            time[seen],
-            prey[seen].astype(float),
-            predator[seen].astype(float),
-        )
-        end = coexisting(prey, predator)
-        period, lag = period_and_lag(own_time[:end], prey[:end], predator[:end])
-        row = {"extinct": end < len(prey), "period": period, "lag": lag}
-        for name, values in (("prey", prey), ("predator", predator)):
+def run_statistics(series: xr.Dataset, screened: bool = True) -> xr.Dataset:
+    species, labels, rows = schema.species_of(series), [], []
+    for label, time, columns in each_run(series, species):
+        counts = np.array(list(columns.values()), float)
+        seen = np.isfinite(counts).any(axis=0)
+        time, counts = time[seen], counts[:, seen]
+        end = coexisting(*counts)
+        pair = counts[[0, min(1, len(species) - 1)], :end]
+        period, lag = period_and_lag(time[:end], pair[0], pair[1], screened)
+        row = {"extinct": end < len(time), "period": period, "lag": lag}
+        for name, values in zip(species, counts, strict=True):
             together = values[: end or None][np.isfinite(values[: end or None])]
             together = together if len(together) else np.array([np.nan])
             row[f"{name}_peak"] = np.fmax.reduce(values, initial=np.nan)
             row[f"{name}_mean"], row[f"{name}_sd"] = together.mean(), together.std()
+        labels.append(label)
         rows.append(row)
     by_run = xr.Dataset({name: ("run", [row[name] for row in rows]) for name in rows[0]})
     by_run["capped"] = (
         "run",
         series["capped"].values if "capped" in series else [False] * len(rows),
     )
-    return Summary(
-        by_run.assign_coords(run=series["run"]), series.attrs.get("time_unit", "time unit")
-    )
+    return by_run.assign_coords(run=labels if schema.ROW in series.dims else series["run"])
+
+
+def summarise(series: xr.Dataset) -> Summary:
+    """Peaks, means, standard deviations and extinction of each run, and its period and lag.
+
+    The last two are those of the first two species.
+    """
+    series = schema.validated(series)
+    return Summary(run_statistics(series), series.attrs.get("time_unit", "time unit"))

@@ -10,6 +10,7 @@ import xarray as xr
 from lvfit.core.errors import InputError
 from lvfit.core.files import PathLike, atomically, output_file
 from lvfit.series import schema
+from lvfit.series.tables.reshape import SPECIES_COUNT
 
 SUFFIXES = (".nc", ".csv")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -33,6 +34,7 @@ def write_netcdf(dataset: xr.Dataset, path: Path) -> None:
 
 def _check_labels(series: xr.Dataset) -> None:
     labels = series["run"].to_index()
+    labels = labels.unique() if schema.ROW in series.dims else labels
     if labels.has_duplicates:
         raise InputError(f"two runs have the label {labels[labels.duplicated()][0]!r}; rename one")
     for label in labels if labels.dtype.kind not in "iuf" else ():
@@ -41,8 +43,13 @@ def _check_labels(series: xr.Dataset) -> None:
 
 
 def _rows(series: xr.Dataset) -> pd.DataFrame:
-    timed = schema.in_order([name for name, v in series.data_vars.items() if "time" in v.dims])
-    frame = series[timed].to_dataframe(series["prey"].dims).reset_index()
+    species, along = schema.species_of(series), series["time"].dims[0]
+    timed = schema.in_order(
+        [name for name, v in series.data_vars.items() if along in v.dims], species
+    )
+    frame = (
+        series[timed].to_dataframe(series[species[0]].dims).reset_index(drop=along == schema.ROW)
+    )
     # An empty row stays where it alone keeps a run or a time.
     is_filled = frame[timed].notna().any(axis=1)
     is_first = ~frame["run"].duplicated() & ~is_filled.groupby(frame["run"]).transform("any")
@@ -51,7 +58,10 @@ def _rows(series: xr.Dataset) -> pd.DataFrame:
     texts = frame.select_dtypes(["object", "string"])
     frame = frame.assign(**{name: frame[name].map(schema.escaped) for name in texts})
     others = [name for name in frame if name not in (*schema.DIMS, *timed)]
-    return frame[[*schema.DIMS, *timed, *others]].assign(format_version=schema.FORMAT_VERSION)
+    stamps = {} if species == schema.SPECIES else {SPECIES_COUNT: len(species)}
+    return frame[[*schema.DIMS, *timed, *others]].assign(
+        **stamps, format_version=schema.FORMAT_VERSION
+    )
 
 
 def write(series: xr.Dataset, path: PathLike) -> Path:

@@ -74,4 +74,4 @@ def test_the_fast_sine_is_accurate():
 def test_a_chance_beyond_its_range_leaves_the_other_alone(chances):
     words = jnp.arange(2**16, dtype=jnp.uint32) << 8
     won = Draws(lambda *_: words).chances(*chances)
-    assert [own.mean() for own in won] == pytest.approx(np.clip(chances, 0, 1), abs=1e-4)
+    assert [flags.mean() for flags in won] == pytest.approx(np.clip(chances, 0, 1), abs=1e-4)

@@ -104,8 +104,8 @@ def test_an_emptied_square_lies_fallow_and_then_regrows():
 
 def test_the_protocol_finds_values_near_the_papers():
     found = {
-        name: own.estimate
-        for name, own in lvfit.measure(Herds(), precision=0.03, runs=4).parameters.items()
+        name: estimate.estimate
+        for name, estimate in lvfit.measure(Herds(), precision=0.03, runs=4).parameters.items()
     }
     assert found.pop("K") == pytest.approx(158, rel=0.15)
     for name, published in {

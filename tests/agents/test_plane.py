@@ -82,7 +82,7 @@ def test_the_steppe_matches_an_independent_simulator(steppe_runs):
     counts = late.where((late["prey"] > 0) & (late["predator"] > 0)).to_dataarray().values
 
     def moments(runs):
-        return np.array([how(own[runs]) for own in counts for how in (np.nanmean, np.nanstd)])
+        return np.array([how(count[runs]) for count in counts for how in (np.nanmean, np.nanstd)])
 
     resamples = np.random.default_rng(0).integers(32, size=(200, 32))
     error = np.sqrt(2) * np.std([moments(runs) for runs in resamples], axis=0)  # Theirs too.

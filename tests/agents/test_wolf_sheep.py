@@ -96,8 +96,8 @@ def by_hand(form, sheep, wolves, steps, **parameters):
         FORMS[form](), (192, 192), model, key, jnp.array([len(sheep), len(wolves)])
     )
     prey, predator = (
-        own.set(energy=jnp.resize(jnp.array([*energies, 0]), 192))
-        for own, energies in zip(world, (sheep, wolves), strict=False)
+        population.set(energy=jnp.resize(jnp.array([*energies, 0]), 192))
+        for population, energies in zip(world, (sheep, wolves), strict=False)
     )
     world = lvfit.World(prey, predator, jnp.array([99]))
     worlds = jax.tree.map(lambda array: array[None], world)
@@ -105,7 +105,7 @@ def by_hand(form, sheep, wolves, steps, **parameters):
         one_step = partial(next_world, FORMS[form](), model, key, jnp.int32(step))
         worlds, _ = FORMS[form].over_runs(one_step, worlds)
     world = jax.tree.map(lambda array: array[0], worlds)
-    return [own.energy[: own.count].tolist() for own in world[:2]]
+    return [population.energy[: population.count].tolist() for population in world[:2]]
 
 
 def test_two_wolves_and_one_sheep_make_one_kill_and_one_gain():

@@ -14,10 +14,10 @@ def groups(tmp_path, monkeypatch):
             (tmp_path / name).write_text(text)
         monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
         monkeypatch.setattr(machine, "CONTROL_GROUPS", tmp_path)
-        machine._own_cores.cache_clear()
+        machine._allotted_cores.cache_clear()
 
     yield set_up
-    machine._own_cores.cache_clear()
+    machine._allotted_cores.cache_clear()
 
 
 @pytest.mark.parametrize(

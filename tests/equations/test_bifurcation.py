@@ -86,7 +86,8 @@ def test_each_response_is_its_formula():
         "hassell-varley": 2.5 / 1.5,
     }
     assert {
-        name: float(own.rate(p, n, predators, predators - 1)) for name, own in RESPONSES.items()
+        name: float(response.rate(p, n, predators, predators - 1))
+        for name, response in RESPONSES.items()
     } == pytest.approx(expected)
 
 
@@ -181,7 +182,7 @@ def test_a_published_food_chain_to_its_digits():
 
     model = Published(a1=4.98, b1=6.2, a2=0.46, b2=2, d1=0.4, d2=0.1)
     found = lvfit.bifurcation(model, "d2", (0.08, 0.12), cycles=0)
-    assert sorted(own.value for own in found.hopf_points) == pytest.approx(
+    assert sorted(point.value for point in found.hopf_points) == pytest.approx(
         [0.09453397, 0.10406993], abs=1e-8
     )
     assert found.folds == pytest.approx([0.1049651383], abs=1e-10)
@@ -190,7 +191,7 @@ def test_a_published_food_chain_to_its_digits():
 
 def test_thresholds_are_differentiable():
     slopes = lvfit.sensitivities(RosenzweigMacArthur())
-    assert {name: own["derivative"] for name, own in slopes.items()} == pytest.approx(
+    assert {name: slope["derivative"] for name, slope in slopes.items()} == pytest.approx(
         {"r": 0, "a": -30_000, "h": 800, "e": -4000, "m": 2000}
     )
     ivlev = RosenzweigMacArthur.with_response("ivlev")()

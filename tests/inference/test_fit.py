@@ -4,8 +4,8 @@ import pytest
 
 import lvfit
 from lvfit import InputError, LotkaVolterra, RosenzweigMacArthur, WellMixed
-from lvfit.inference.optimise import minimise
-from lvfit.inference.search import best_of
+from lvfit.inference.optimise.lbfgs import minimise
+from lvfit.inference.optimise.search import best_of
 
 LV0 = {"alpha": 1, "beta": 0.05, "gamma": 0.5, "delta": 0.01}
 TRUTH = {"r": 10, "K": 320, "a": 0.32, "h": 0.0174, "e": 0.07, "m": 2}
@@ -220,10 +220,10 @@ def test_trials_identify_a_threshold_that_counts_cannot():
         for found, extra in ((alone, None), (joint, trials)):
             fit = lvfit.fit(RosenzweigMacArthur, counts, trials=extra, intervals=False, check=False)
             found.append(fit.hopf())
-    assert "unidentified" in [own.status for own in alone]
-    widths = [[np.ptp(own.numbers[1:]) for own in found] for found in (alone, joint)]
+    assert "unidentified" in [result.status for result in alone]
+    widths = [[np.ptp(result.numbers[1:]) for result in found] for found in (alone, joint)]
     assert min(widths[0]) > 4 * max(widths[1])
-    assert sum(own.status == "found" and own.covers(25 * 534.7) for own in joint) >= 3
+    assert sum(result.status == "found" and result.covers(25 * 534.7) for result in joint) >= 3
 
 
 def test_kill_tallies_sharpen_a_fit_of_counts():
@@ -232,7 +232,7 @@ def test_kill_tallies_sharpen_a_fit_of_counts():
         lvfit.fit(RosenzweigMacArthur, runs, kills=kills, intervals=False, check=False)
         for kills in (False, True)
     )
-    widths = [own.interval(lambda p: p["h"]) for own in (counts, joint)]
+    widths = [result.interval(lambda p: p["h"]) for result in (counts, joint)]
     assert joint.observations > counts.observations and joint.hopf().covers(534.7)
     assert widths[1].covers(0.0174) and widths[1].upper - widths[1].lower < 0.6 * (
         widths[0].upper - widths[0].lower

@@ -10,8 +10,8 @@ from scipy import integrate, linalg, special, stats
 
 import lvfit
 from lvfit.equations.responses import RESPONSES
-from lvfit.inference import noise
-from lvfit.inference.trials import depletion
+from lvfit.inference.likelihoods import noise
+from lvfit.inference.likelihoods.trials import depletion
 
 
 @pytest.fixture(autouse=True)

@@ -46,11 +46,11 @@ def test_restated_equations_give_the_built_in_answer(mixed_runs, mixed_fit, tmp_
 
 def test_restated_equations_need_no_start_for_the_filter(mixed_runs):
     counts = mixed_runs[["prey", "predator"]].isel(run=slice(3), time=slice(None, None, 60))
-    own, built_in = (
+    restated, built_in = (
         lvfit.fit(equations, counts, check=False, intervals=False)
         for equations in (Restated, "rosenzweig-macarthur")
     )
-    assert own.log_likelihood == pytest.approx(built_in.log_likelihood, abs=0.05)
+    assert restated.log_likelihood == pytest.approx(built_in.log_likelihood, abs=0.05)
 
 
 @pytest.mark.parametrize("method", ["trajectory", "filter"])

@@ -80,11 +80,11 @@ def test_gammarus(published):
         ("G.pulex", [1.4776, 0.14269, -291.577]),
         ("G.d.celticus", [1.4177, 0.23382, -249.064]),
     ):
-        own = fit.groups[label]
-        assert [own.values["a"], own.values["h"], own.log_likelihood] == pytest.approx(
+        group = fit.groups[label]
+        assert [group.values["a"], group.values["h"], group.log_likelihood] == pytest.approx(
             expected, abs=2e-3
         )
-    assert [own.p_value < 0.05 for own in fit.differences] == [False, True]
+    assert [difference.p_value < 0.05 for difference in fit.differences] == [False, True]
 
 
 @pytest.mark.parametrize(

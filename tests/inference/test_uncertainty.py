@@ -4,8 +4,8 @@ from scipy import stats
 
 import lvfit
 from lvfit import priors
-from lvfit.inference.lockstep import side_by_side
-from lvfit.inference.optimise import minimise
+from lvfit.inference.optimise.lbfgs import minimise
+from lvfit.inference.optimise.lockstep import side_by_side
 
 EATEN = np.array([3, 0, 5, 2, 4, 1, 6, 3, 2, 4, 3, 5.0])
 

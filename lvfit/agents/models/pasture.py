@@ -1,6 +1,6 @@
 """What the grid models share: grass on a torus, and animals that live on stored energy."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -14,18 +14,17 @@ from lvfit.core.parameters import parameter
 
 
 class Budget(NamedTuple):
-    """A grid model's own names for the parameters of the energy-budget equations."""
+    """The names of a grid model's parameters for the energy in a meal."""
 
-    sheep_gain: str
-    wolf_gain: str
-    sheep_reproduce: str
-    wolf_reproduce: str
+    prey_gain: str
+    predator_gain: str
 
 
 class Pasture(AgentModel):
     """A subclass adds its parameters, `budget`, `initial_counts` and `step`."""
 
-    budget: Budget
+    budget: ClassVar[Budget]
+    closure_equations = "energy-budget"
 
     size: int = parameter(51, "cells along a side", at_least=3, at_most=10_000, shapes=True)
     grass_regrowth: int = parameter(10, "steps until grass is green", at_least=1, at_most=10**9)
@@ -40,10 +39,10 @@ class Pasture(AgentModel):
         return {"cell": cell, "energy": draws.integer(2 * getattr(self, gain))}
 
     def new_prey(self, draws: Draws) -> Traits:
-        return self._newcomer(draws, self.budget.sheep_gain)
+        return self._newcomer(draws, self.budget.prey_gain)
 
     def new_predator(self, draws: Draws) -> Traits:
-        return self._newcomer(draws, self.budget.wolf_gain)
+        return self._newcomer(draws, self.budget.predator_gain)
 
     def init(self, engine: Engine) -> Array:
         return Grass(self.grass_regrowth).sow(engine, self.size**2)
@@ -58,6 +57,6 @@ class Pasture(AgentModel):
     def food(self, environment: Any, step: int) -> np.ndarray:
         return Grass.green(environment, step).reshape(self.size, self.size).astype(float)
 
-    def expected_peaks(self) -> tuple[int, int]:
+    def expected_peaks(self) -> tuple[int, ...]:
         prey, predators = self.initial_counts()
         return max(self.size**2 * 3 // 4, prey * 3 // 2), max(self.size**2 // 3, predators * 3 // 2)

@@ -16,7 +16,7 @@ class RabbitFox(Pasture):
 
     name = "rabbit-fox"
     time_unit = "day"
-    budget = Budget("food_per_grass", "food_per_rabbit", "rabbit_birth", "fox_birth")
+    budget = Budget("food_per_grass", "food_per_rabbit")
 
     initial_rabbits: int = parameter(300, "rabbits at the start", at_least=0, at_most=MOST_ANIMALS)
     initial_foxes: int = parameter(80, "foxes at the start", at_least=0, at_most=MOST_ANIMALS)

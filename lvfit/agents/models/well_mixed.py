@@ -9,6 +9,7 @@ from jax import Array, lax
 from lvfit.agents.engine import Engine
 from lvfit.agents.model import AgentModel
 from lvfit.agents.population import World
+from lvfit.core.derivatives import is_traced
 from lvfit.core.errors import InputError
 from lvfit.core.parameters import parameter
 
@@ -16,7 +17,11 @@ DAYS = 365
 MOST_EVENTS = 1_000_000  # In a day. Beyond it, waiting times vanish in 32-bit rounding.
 
 
-def _equilibrium(model: "WellMixed") -> tuple[int, int]:
+def _equilibrium(model: "WellMixed") -> Any:
+    if is_traced([vars(model)[name] for name in "rKahem"]):
+        prey = model.m / (model.a * (model.e - model.m * model.h))
+        predators = model.r * (1 - prey / model.K) * (1 + model.a * model.h * prey) / model.a
+        return jnp.round(jnp.array([prey, predators])).clip(1).astype(jnp.int32)
     gain = model.a * (model.e - model.m * model.h)
     prey = model.m / gain if gain > 0 else math.inf
     if not 0 < prey < model.K:

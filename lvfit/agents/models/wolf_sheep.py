@@ -14,7 +14,7 @@ class WolfSheep(Pasture):
     """Animals wander, pay one energy a step, feed, starve, and split their energy to breed."""
 
     name = "wolf-sheep"
-    budget = Budget(*Budget._fields)
+    budget = Budget("sheep_gain", "wolf_gain")
 
     initial_sheep: int = parameter(200, "sheep at the start", at_least=0, at_most=MOST_ANIMALS)
     initial_wolves: int = parameter(50, "wolves at the start", at_least=0, at_most=MOST_ANIMALS)

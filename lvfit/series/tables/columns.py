@@ -10,7 +10,7 @@ from lvfit.core.text import listing
 from lvfit.series import schema
 from lvfit.series.tables import names
 from lvfit.series.tables.rows import DATE_LIKE
-from lvfit.series.tables.table import Column, Table
+from lvfit.series.tables.table import Column, Table, keyword
 from lvfit.series.tables.times import joined_columns
 
 RESOURCES = {"grass", "food", "plant", "resource", "cumulative", "kill", *names.OTHER_QUANTITY}
@@ -130,7 +130,7 @@ def _species_label(
     if found is None and candidates:
         raise InputError(
             f"{table.source}: the {role} is ambiguous, since it could be {listing(candidates)} in "
-            f"{table.numbered([column])}; name it with `{role}=`"
+            f"{table.numbered([column])}; name it with {keyword(role)}"
         )
     return found
 
@@ -154,12 +154,15 @@ def long_layout(
         }
         named = {role: label for role, label in found.items() if label is not None}
         missing = [role for role in found if role not in named]
+        missing = [
+            role for role in missing if role in schema.SPECIES or choices.species[role] or not named
+        ]
         if named and not any(choices.species[role] or len(labels) > 1 for role in missing):
             return column, named
         if named or names.words(table.names[column]) == ["specie"]:
             raise InputError(
                 f"{table.source}: say which of {listing(labels)} in {table.label(column)} is "
-                f'the {missing[0]} with `{missing[0]}=`, or give `{missing[0]}="none"`'
+                f"the {missing[0]} with {keyword(missing[0])}, or give {keyword(missing[0], 'none')}"
             )
     return None
 
@@ -194,15 +197,21 @@ def wide_layout(
     def is_unexplained(column: int) -> bool:
         name = table.names[column]
         is_candidate = column in numeric and name or names.is_familiar(name)
-        return bool(is_candidate and column not in known.values() and name not in schema.TALLIES)
+        return bool(
+            is_candidate
+            and column not in known.values()
+            and name not in schema.tallies_of(list(choices.species))
+        )
 
     others = list(filter(is_unexplained, free))
     letters = {table.names[column]: column for column in others}
-    if not known and set(letters) == {"N", "P"}:
+    if not known and set(letters) == {"N", "P"} and set(choices.counted) <= set(schema.SPECIES):
         return {role: letters["N" if role == "prey" else "P"] for role in choices.counted}
     for role in choices.counted:
+        if role not in known and role not in schema.SPECIES and known and not candidates[role]:
+            continue  # A further species that the table does not mention was not counted.
         if role not in known and (others or not known):
-            absent = f', or give `{role}="none"` if it was not counted'
+            absent = f", or give {keyword(role, 'none')} if it was not counted"
             raise table.question(role, candidates[role], absent)
     if len(set(known.values())) < len(known) or not known:
         raise InputError(f"{table.source}: the species need a different column each")

@@ -96,13 +96,18 @@ def letters(name: str) -> set[str]:
     return set(all_words(re.sub(r"[\d²³¹⁰-⁹]", " ", name)))
 
 
+def _role(role: str) -> Role:
+    """Any further species is known by its own name."""
+    return ROLES.get(role) or ROLES["prey"]._replace(keys=frozenset(all_words(role)))
+
+
 def is_plural(name: str) -> bool:
     return _written_words(name) != all_words(name)
 
 
 def is_understood(name: str, role: str) -> bool:
     """Whether every word of the name, brackets included, fits this role."""
-    keys, extras, units, _ = ROLES[role]
+    keys, extras, units, _ = _role(role)
     if role not in ("time", "duration"):
         divisors = letters(" ".join(map("".join, DENOMINATOR.findall(name))))
         if not divisors <= PER:
@@ -119,7 +124,7 @@ def is_understood(name: str, role: str) -> bool:
 
 def mentions(name: str, role: str) -> bool:
     found = letters(name) | set(all_words(name))
-    keys = ROLES[role].keys | (AVERAGE | word_set("estimate index") if role == "count" else set())
+    keys = _role(role).keys | (AVERAGE | word_set("estimate index") if role == "count" else set())
     return bool(found & keys - word_set("t n no ne"))
 
 
@@ -138,7 +143,7 @@ def choice(role: str, candidates: Mapping[Key, str]) -> tuple[Key | None, list[K
     rivals = [
         key
         for key in ([] if is_bare or role == "run" else mentioning)
-        if key not in understood and not letters(candidates[key]) & ROLES[role].others
+        if key not in understood and not letters(candidates[key]) & _role(role).others
     ]
     return (None if rivals else understood[0]), understood + rivals
 

@@ -9,16 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from lvfit.core.errors import InputError
-from lvfit.core.machine import require_memory
 from lvfit.core.text import counted, listing
 from lvfit.series import schema
 from lvfit.series.dates import Times
+from lvfit.series.runs import from_rows
 from lvfit.series.tables import columns, names
 from lvfit.series.tables.columns import Choices
 from lvfit.series.tables.rows import one_row_a_step, without_remarks
 from lvfit.series.tables.table import Table
 from lvfit.series.tables.times import read_times
 
+SPECIES_COUNT = "species_count"  # In lvfit's CSV: how many columns after the time are species.
 NOT_SETTINGS = {"iteration", "seed", "random", "replicate", "rep", "repetition", "run"}
 
 
@@ -82,7 +83,7 @@ def _runs(table: Table, run: int | None, is_stored: bool) -> tuple[np.ndarray, n
     return pd.factorize(labels, sort=not is_stored)
 
 
-def _at_their_own_times(counts: Counts, time: int, twin: int) -> Counts:
+def _with_separate_times(counts: Counts, time: int, twin: int) -> Counts:
     """A long table, from a wide one in which each species has a time column."""
     table, parts, kinds = counts.table, [], []
     for role, column in columns.time_of_each(table, [time, twin], counts.columns).items():
@@ -105,7 +106,7 @@ def _counts(
     numeric = [table.names[column] for column in free if table.is_numeric(column)]
     is_wide = any(table.find(c) is not None for c in choices.counted.values() if c is not None)
     is_wide |= choices.count is None and any(
-        names.mentions(name, role) for name in numeric for role in schema.SPECIES
+        names.mentions(name, role) for name in numeric for role in choices.species
     )
     if long := not is_wide and columns.long_layout(table, choices, free):
         kind, labels = long
@@ -123,7 +124,7 @@ def _counts(
     twin = columns.twin_time(table, time[0], others) if len(time) == 1 else None
     if twin is None or table.texts(twin).equals(table.texts(time[0])):
         return counts
-    return _at_their_own_times(counts, time[0], twin)
+    return _with_separate_times(counts, time[0], twin)
 
 
 def _times(
@@ -140,12 +141,12 @@ def _times(
     return times
 
 
-def _variable_name(name: str) -> str:
+def variable_name(name: str) -> str:
     return re.sub(r"\W+", "_", name.casefold()).strip("_")
 
 
 def _other_columns(
-    counts: Counts, free: list[int], runs: np.ndarray, is_stored: bool
+    counts: Counts, free: list[int], runs: np.ndarray, species: list[str], is_stored: bool
 ) -> tuple[dict[str, int], dict[str, Any], list[str]]:
     """Further variables, the settings in which runs differ, and notes on the rest."""
     table, first_rows = counts.table, np.unique(runs, return_index=True)[1]
@@ -154,11 +155,11 @@ def _other_columns(
     reasons: dict[str, list[int]] = {}
     for column in free:
         title = table.names[column]
-        name = title if is_stored else _variable_name(title)
-        is_tally = name in (*schema.TALLIES, "refused_births")
+        name = title if is_stored else variable_name(title)
+        is_tally = name in (*schema.tallies_of(species), "refused_births")
         is_numeric, reason = table.is_numeric(column, wholly=not is_tally), ""
         by_run = table.varies(column) and not table.varies(column, runs) and not is_tally
-        if not name or name in (*counts.columns, *schema.SPECIES, *schema.DIMS, *extras):
+        if not name or name in (*species, *schema.DIMS, schema.ROW, *extras):
             reason = "its name is missing or taken"
         elif by_run and not (is_stored and len(first_rows) == len(runs)):
             values = _labels(table, column, is_stored)[first_rows]
@@ -166,7 +167,7 @@ def _other_columns(
             if is_label or NOT_SETTINGS & set(names.words(title)):
                 reason = "a label for each run"
             else:
-                settings[title.replace("/", "_")] = ("run", values, {"setting": title})
+                settings[title] = values
         elif not is_numeric:
             reason = "not all numbers"
         elif counts.kinds is not None:
@@ -178,7 +179,11 @@ def _other_columns(
         reasons.setdefault(reason, []).append(column)
     reasons.pop("", None)
     notes = [note for why, left in reasons.items() for note in table.columns_left_out(left, why)]
-    kept = [table.names[column] for name, column in extras.items() if name not in schema.TALLIES]
+    kept = [
+        table.names[column]
+        for name, column in extras.items()
+        if name not in schema.tallies_of(species)
+    ]
     if kept and not is_stored:
         notes.append(f"Kept, but not as counts of a species: {listing(kept, 40)}.")
     return extras, settings, notes
@@ -196,14 +201,22 @@ def _caution_on_means(counts: Counts) -> list[str]:
 
 def _as_stored(table: Table, choices: Choices) -> Choices:
     """In what lvfit wrote, names and numbers mean just what they say."""
+    listed: Any = choices.species
+    if SPECIES_COUNT in table.names:
+        listed = table.names[2:][: int(table.numbers(table.names.index(SPECIES_COUNT))[0])]
     species = {
-        role: wanted or (role if role in table.names else None)
-        for role, wanted in choices.species.items()
-    }
+        role: choices.species.get(role) or (role if role in table.names else None)
+        for role in listed
+    } | {role: wanted for role, wanted in choices.species.items() if wanted is not None}
     if not set(schema.DIMS) <= set(table.names):
         return replace(choices, species=species)
     time, run = choices.time or "time", choices.run or "run"
     return replace(choices, species=species, time=time, run=run, time_format="number")
+
+
+def _as_whole(values: xr.DataArray) -> xr.DataArray:
+    is_whole = (values % 1 == 0).all() and abs(values).max() < 2**53
+    return values.astype(np.int64) if is_whole else values
 
 
 def series_from(table: Table, choices: Choices) -> xr.Dataset:
@@ -216,7 +229,11 @@ def series_from(table: Table, choices: Choices) -> xr.Dataset:
     table = one_row_a_step(table)
     asked = (*choices.counted.values(), choices.run, choices.count)
     named = {table.find(wanted) for wanted in asked if wanted is not None}
-    free = [column for column in range(len(table.names)) if column != version]
+    free = [
+        column
+        for column in range(len(table.names))
+        if table.names[column] != SPECIES_COUNT and column != version
+    ]
     time = columns.time_columns(table, choices, [c for c in free if c not in named])
     if set(time) & named:
         raise InputError(f"{table.source}: {table.label(time[0])} cannot be the time and a count")
@@ -239,36 +256,33 @@ def series_from(table: Table, choices: Choices) -> xr.Dataset:
 
     kinds = 0 if counts.kinds is None else pd.factorize(counts.kinds)[0]
     times = _times(table, choices, time, len(counts.columns) * runs + kinds, free)
-    axis, places = np.unique(times.values, return_inverse=True)
-    extras, settings, on_columns = _other_columns(counts, free, runs, is_stored)
-    require_memory(
-        8 * len(run_labels) * len(axis) * (2 + len(extras)),
-        f"{len(run_labels):,} runs on {len(axis):,} distinct times",
-        "round the times so that runs share them",
-    )
-
-    def gridded(values: np.ndarray, rows: Any = slice(None)) -> tuple[Any, np.ndarray]:
-        grid = np.full((len(run_labels), len(axis)), np.nan)
-        grid[runs[rows], places[rows]] = values[rows]
-        is_whole = is_stored and (grid % 1 == 0).all() and np.abs(grid).max() < 2**53
-        return schema.DIMS, grid.astype(np.int64) if is_whole else grid
-
-    variables, gaps = {role: gridded(np.full(len(runs), np.nan)) for role in schema.SPECIES}, 0
+    species = list(choices.species)
+    extras, settings, on_columns = _other_columns(counts, free, runs, species, is_stored)
+    values, gaps = {role: np.full(len(runs), np.nan) for role in species}, 0
     for role, column in counts.columns.items():
         rows = slice(None) if counts.kinds is None else counts.kinds == role
-        variables[role] = gridded(table.counts(column), rows)
-        gaps += int(np.isnan(table.counts(column)[rows]).sum())
+        values[role][rows] = table.counts(column)[rows]
+        gaps += int(np.isnan(values[role][rows]).sum())
     for name, column in extras.items():
-        read = table.counts if name in schema.TALLIES else table.numbers
-        variables[name] = gridded(read(column))
+        values[name] = (table.counts if name in schema.tallies_of(species) else table.numbers)(
+            column
+        )
+    series = from_rows(run_labels, runs, times.values, values)
+    places = pd.Index(run_labels).get_indexer(series["run"].values)
+    for title, by_run in settings.items():
+        series.coords[title.replace("/", "_")] = (
+            series["run"].dims,
+            by_run[places],
+            {"setting": title},
+        )
 
     sources = [f"time from {' and '.join(map(table.label, time))}"] * bool(time)
     sources += [counts.description] + ([] if run is None else [f"runs from {table.label(run)}"])
     sources += [f"with {counted(gaps, 'gap')}"] * bool(gaps)
     notes = [f"Read {rows_read:,} rows of {table.source}: {', '.join(sources)}.", *table.notes]
     notes += [times.note] * bool(times.note) + on_columns + _caution_on_means(counts)
-    described = {"source": table.source, "notes": notes}
-    described |= {"time_unit": times.unit} if times.unit else {}
-    coords = {"run": run_labels, "time": axis, **settings}
-    series = xr.Dataset(variables, coords, schema.attributes(described))
-    return schema.with_run_summaries(series) if is_stored else series
+    described = {"source": table.source, "species": species, "notes": notes}
+    series.attrs = schema.attributes(described | ({"time_unit": times.unit} if times.unit else {}))
+    return (
+        schema.with_run_summaries(series.map(_as_whole, keep_attrs=True)) if is_stored else series
+    )

@@ -18,6 +18,13 @@ from lvfit.series.tables.numerals import to_number
 Column = str | int
 
 
+def keyword(role: str, value: str = "") -> str:
+    """How a user gives this role's column."""
+    if role in names.ROLES:
+        return f'`{role}="{value}"`' if value else f"`{role}=`"
+    return f"`species={{{role!r}: {value or 'COLUMN'!r}}}`"
+
+
 def left_out(rows: Any, reason: str) -> list[str]:
     """A note on these row numbers, if there are any."""
     if not len(rows):
@@ -91,7 +98,7 @@ class Table:
             doubt = f"it is not clear whether {self.numbered(candidates)} is the {role} column"
         else:
             doubt = f"no column is clearly the {role} ({self.columns})"
-        return InputError(f"{self.source}: {doubt}; name the column with `{role}=`{more}")
+        return InputError(f"{self.source}: {doubt}; name the column with {keyword(role)}{more}")
 
     def choice(self, role: str, among: Collection[int]) -> tuple[int | None, list[int]]:
         """The column whose whole name means `role` and has no rival, and all that might."""

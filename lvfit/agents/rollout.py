@@ -1,0 +1,95 @@
+"""One run of an agent model as a pure function."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from lvfit.agents.draws import threefry
+from lvfit.agents.loops import BLOCK, rounded_up
+from lvfit.agents.mistakes import explained
+from lvfit.agents.model import MOST_ANIMALS, AgentModel
+from lvfit.agents.stepping import FORMS, as_arrays, first_world, has_overflowed, run_steps
+from lvfit.core.derivatives import is_traced
+from lvfit.core.errors import InputError, choose, valid_seed, whole
+
+
+def _key(seed: Any, run: Any) -> Array:
+    if is_traced(seed):
+        low, high = seed, seed >> 32 if seed.dtype.itemsize > 4 else 0
+    else:
+        high, low = np.array(divmod(valid_seed(np.asarray(seed).item()), 2**32), np.uint32)
+    run = run if is_traced(run) else np.uint32(whole("run", np.asarray(run).item(), 0, 2**32 - 1))
+    low, high, run, zero = (jnp.asarray(word).astype(jnp.uint32) for word in (low, high, run, 0))
+    return jnp.stack(threefry((low, high), (run, zero)))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _rollout(
+    form_name: str,
+    steps: int,
+    capacities: tuple[int, ...],
+    model: AgentModel,
+    key: Array,
+    counts: Array,
+) -> dict[str, Array]:
+    form = FORMS[form_name]
+    sizes = tuple(size and rounded_up(size, BLOCK) + BLOCK for size in capacities)
+    room = np.array([size - form.spare_slots if size else MOST_ANIMALS for size in sizes], np.int32)
+
+    def run(_: Array) -> dict[str, Array]:
+        world, first = first_world(form(), sizes, model, key, jnp.minimum(counts, room))
+        fits = (counts <= room).all()
+        done, world, record = run_steps(
+            form, steps, jnp.int32(0), steps, (fits, model, key, world, None)
+        )
+        columns = {name: jnp.append(first[name], values) for name, values in record.states.items()}
+        columns |= {name: jnp.pad(values, (1, 0)) for name, values in record.tallies.items()}
+        is_sound = fits & (jnp.arange(steps + 1) <= done - has_overflowed(world))
+        found = {name: jnp.where(is_sound, values, -1) for name, values in columns.items()}
+        return found | {"overflow": ~is_sound.all()}
+
+    return jax.tree.map(lambda values: values[0], form.over_runs(run, jnp.zeros(1, bool)))
+
+
+def rollout(
+    model: AgentModel | type[AgentModel],
+    seed: ArrayLike = 0,
+    run: ArrayLike = 0,
+    *,
+    steps: int,
+    capacity: int | Sequence[int] | None = None,
+    form: str = "array",
+) -> dict[str, Array]:
+    """The counts and tallies of one run, each with `steps + 1` entries, as `simulate` has them.
+
+    It takes `jit` and `vmap` over `seed`, `run` and the model's parameters, but no `grad`.
+    `capacity` is the room for animals, of each species or of every one. Where that overflows, the
+    entry "overflow" is true and later values are -1. The "loop" `form` is faster on a CPU, without
+    `vmap`.
+    """
+    model = model() if isinstance(model, type) else model
+    if not isinstance(model, AgentModel):
+        raise InputError(f"expected an agent model, such as lvfit.Steppe(), not {model!r}")
+    steps, form = whole("steps", steps, 1, 10**8), choose("form", form, FORMS)
+    if capacity is None and is_traced(model):
+        raise InputError("where the model's parameters are traced, rollout needs a capacity")
+    wanted = np.ravel(model.expected_peaks() if capacity is None else capacity).tolist()
+    if len(wanted) not in (1, len(model.species)):
+        raise InputError(
+            f"capacity needs one number, or one for each of {', '.join(model.species)}"
+        )
+    key = _key(seed, run)
+    with jax.enable_x64(False), explained(model):
+        traits = model.with_traits()
+        capacities = tuple(
+            whole("capacity", max(size, 1), 1, MOST_ANIMALS) * bool(kind)
+            for size, kind in zip(np.resize(wanted, len(traits)).tolist(), traits, strict=True)
+        )
+        counts = jnp.stack([jnp.asarray(count, jnp.int32) for count in model.initial_counts()])
+        return _rollout(form, steps, capacities, as_arrays(model), key, counts)

@@ -1,0 +1,1 @@
+"""Controlled experiments on agents: feeding trials, measurements and the push test."""

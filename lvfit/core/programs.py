@@ -1,0 +1,60 @@
+"""Keeps traced kernels on disk, since JAX's own cache saves compiling but not tracing.
+
+A kernel is known by its name, so this suits only a process that runs nothing but lvfit's code.
+"""
+
+import hashlib
+import os
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lvfit.core.files import atomically
+
+DIGEST = 32
+folder: Path | None = None  # The command line sets it, and clears it when it loads a user's file.
+
+
+@cache
+def source_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def traced(
+    name: str, function: Callable[..., Any], arguments: Any, platform: str
+) -> Callable[..., Any]:
+    """A function that does what `function` does to such arguments, without its Python."""
+    import jax
+    from jax import export
+
+    if folder is None:
+        return function
+    structure: Any
+    leaves, structure = jax.tree.flatten(arguments)
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("JAX_"))
+    types = [(leaf.shape, leaf.dtype) for leaf in leaves]
+    key = repr((name, source_digest(), jax.__version__, settings, platform, structure, types))
+    path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.traced"
+    stored = path.read_bytes() if os.access(path, os.R_OK) else b""
+    if hashlib.sha256(stored[DIGEST:]).digest() == stored[:DIGEST]:
+        serialised, layout = pickle.loads(stored[DIGEST:])
+        program = export.deserialize(serialised)
+    else:
+        layouts = []
+
+        def flat(*leaves: Any) -> list[Any]:
+            results, layout = jax.tree.flatten(function(*structure.unflatten(leaves)))
+            layouts.append(layout)
+            return results
+
+        program, layout = export.export(jax.jit(flat), platforms=[platform])(*leaves), layouts[0]
+        content = pickle.dumps((program.serialize(), layout))
+        with suppress(OSError), atomically(path) as scratch:
+            scratch.write_bytes(hashlib.sha256(content).digest() + content)
+    return lambda *given: layout.unflatten(program.call(*jax.tree.leaves(given)))

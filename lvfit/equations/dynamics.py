@@ -1,0 +1,246 @@
+"""An equation model states its events once. Drift, noise and likelihoods derive from them."""
+
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import xarray as xr
+from jax import Array
+
+from lvfit.core.errors import InputError, choose
+from lvfit.core.parameters import Parameter, Parameterised
+from lvfit.series.schema import SPECIES
+
+TIME = "t"
+FORMULAS = ("coexistence", "inverse_threshold", "why_no_threshold", "invariant")
+LOWEST_LOG = -200.0  # Rates per head have reached their limit here, and products do not underflow.
+
+
+class Event(NamedTuple):
+    rate: Any
+    changes: dict[str, Any]
+    random: bool
+
+
+def event(rate: Any, **changes: Any) -> Event:
+    """Something that happens at random, `rate` times in unit time, and changes some states."""
+    return Event(rate, changes, random=True)
+
+
+def flow(rate: Any, **changes: Any) -> Event:
+    """A steady change, which adds no noise and has no tally."""
+    return Event(rate, changes, random=False)
+
+
+class Sketch(NamedTuple):
+    """A rough, local picture of a cycle, from which a fit starts. Rates are per unit time."""
+
+    prey: float
+    predator: float
+    predation: float  # Kills per prey.
+    conversion: float  # Change in the predators' growth rate for a relative change in prey.
+    damping: float
+    saturation: float  # Share of a predator's time that goes to handling.
+
+
+def summed(terms: Sequence[Any]) -> Any:
+    return reduce(operator.add, terms) if terms else 0.0
+
+
+def partial_derivative(function: Callable[[list[Any]], Any], along: int) -> Callable[..., Any]:
+    """The derivative by one entry of a list of scalars. Unlike `jacfwd`, it skips the zeros."""
+
+    def derivative(point: list[Any]) -> Any:
+        def moved(value: Array) -> Any:
+            return function([*point[:along], value, *point[along + 1 :]])
+
+        return jax.jvp(moved, (point[along],), (jnp.ones_like(point[along]),))[1]
+
+    return derivative
+
+
+class Dynamics(Parameterised):
+    """Rates, and what follows from them directly. `Equations` adds the analyses."""
+
+    species: ClassVar[tuple[str, ...]] = SPECIES  # The states that are counts of animals.
+    states: ClassVar[tuple[str, ...]] = SPECIES
+    hopf_parameter: ClassVar[str] = "K"
+    closure_error: ClassVar[float] = 0.0  # Relative: how far approximations may shift a threshold.
+    inputs: ClassVar[dict[str, Any]] = {}  # The keywords of `events`, with any defaults.
+    covariates: ClassVar[tuple[str, ...]] = ()  # Those other than the time.
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "species" in vars(cls) and "states" not in vars(cls):
+            cls.states = cls.states if set(cls.species) <= set(cls.states) else tuple(cls.species)
+        elif not set(cls.species) <= set(cls.states) and "species" not in vars(cls):
+            cls.species = tuple(cls.states)
+        for name in cls.species:
+            choose(f"state of {cls.name}", name, cls.states)
+        arguments = inspect.signature(cls.events).parameters.values()
+        cls.inputs = {one.name: one.default for one in arguments if one.kind is one.KEYWORD_ONLY}
+        for formula in (
+            FORMULAS if {"events", "kill_rate"} & set(vars(cls)) else ()
+        ):  # For other rates.
+            setattr(cls, formula, vars(cls).get(formula, vars(Dynamics)[formula]))
+        cls.covariates = tuple(name for name in cls.inputs if name != TIME)
+
+    def events(self, *args: Any, **kwargs: Any) -> dict[str, Event]:
+        """Each event by name, given the states as arguments in the order of `states`.
+
+        Keyword-only arguments receive the time, `t`, and the covariates of those names.
+        """
+        raise InputError(f"{self.name} must define events")
+
+    @property
+    def held(self) -> dict[str, Any]:
+        """The time and covariates that have been given a value."""
+        return vars(self).get("_held", {})
+
+    @property
+    def is_autonomous(self) -> bool:
+        """Whether the rates depend on the states alone."""
+        lacking = (
+            name for name, default in self.inputs.items() if default is inspect.Parameter.empty
+        )
+        return TIME not in set(self.inputs) - set(self.held) and set(lacking) <= set(self.held)
+
+    def at(self, **inputs: float) -> Self:
+        """A copy with the time `t` or covariates held at these values."""
+        for name in inputs:
+            choose(f"time or covariate of {self.name}", name, self.inputs)
+        return self.with_inputs(
+            **{name: Parameter().checked(name, v) for name, v in inputs.items()}
+        )
+
+    def with_inputs(self, **inputs: Any) -> Self:
+        """`at` for compiled code. It checks nothing, and ignores what `events` does not take."""
+        copy = object.__new__(type(self))
+        held = self.held | {name: value for name, value in inputs.items() if name in self.inputs}
+        vars(copy).update(vars(self), _held=held)
+        return copy
+
+    def with_values(self, **changes: Any) -> Self:
+        """`replace` for compiled code. It checks nothing."""
+        return self.unchecked(self.parameters | changes).with_inputs(**self.held)
+
+    def replace(self, **changes: Any) -> Self:
+        return super().replace(**changes).with_inputs(**self.held)
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        leaves, sizes = super()._flatten()
+        return [*leaves, self.held], sizes
+
+    @classmethod
+    def _unflatten(cls, sizes: tuple[Any, ...], leaves: Any) -> Self:
+        model = super()._unflatten(sizes, leaves[:-1])
+        vars(model)["_held"] = leaves[-1]
+        return model
+
+    def rates(self, state: Sequence[Any]) -> dict[str, Event]:
+        """The events at these states, and at the time and covariates that are held."""
+        for name, default in self.inputs.items():
+            if name not in self.held and default is inspect.Parameter.empty:
+                raise InputError(
+                    f"{self.name} depends on {name}; give its values, or hold it with "
+                    f"model.at({name}=...)"
+                )
+        return self.events(*state, **self.held)
+
+    def _totals(self, state: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        events = self.rates(state).values()
+        for changed in {name for one in events for name in one.changes}:
+            choose("state", changed, self.states)
+        moves = [
+            [(e, e.changes[name]) for e in events if name in e.changes] for name in self.states
+        ]
+        return (
+            [summed([e.rate * change for e, change in moved]) for moved in moves],
+            [summed([e.rate * change**2 for e, change in moved if e.random]) for moved in moves],
+        )
+
+    def drift(self, state: Sequence[Any]) -> list[Any]:
+        """The rate of change of each state."""
+        return self._totals(state)[0]
+
+    def per_head(self, log_state: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """For each state, its drift and the variance that events add, both over the state."""
+        state = [jnp.exp(jnp.maximum(value, LOWEST_LOG)) for value in log_state]
+        drift, variance = self._totals(state)
+        return (
+            [rate / size for rate, size in zip(drift, state, strict=True)],
+            [rate / size for rate, size in zip(variance, state, strict=True)],
+        )
+
+    def growth(self, log_state: Array) -> Array:
+        """The rate of change of each log state."""
+        return jnp.stack(self.per_head(list(log_state))[0])
+
+    def pace(self, log_state: list[Any]) -> Array:
+        """How fast the log states or their growth can change: one over the shortest time scale."""
+
+        def growth(point: list[Any]) -> list[Any]:
+            return self.per_head(point)[0]
+
+        slopes = [partial_derivative(growth, along)(log_state) for along in range(len(log_state))]
+        squares = [rate**2 for rates in (growth(log_state), *slopes) for rate in rates]
+        if TIME in self.held:
+
+            def in_time(point: list[Any]) -> list[Any]:
+                return self.with_inputs(t=point[0]).per_head(log_state)[0]
+
+            now = [jnp.asarray(self.held[TIME], float)]
+            squares += map(jnp.abs, partial_derivative(in_time, 0)(now))
+        return jnp.sqrt(summed(squares))
+
+    @classmethod
+    def from_sketch(cls, sketch: Sketch) -> dict[str, float] | None:
+        """Parameters that give roughly this cycle, if the model can tell."""
+        return None
+
+    @classmethod
+    def completed(cls, series: xr.Dataset) -> xr.Dataset:
+        """The series with any state added that follows from its other columns."""
+        return series
+
+    def usual_state(self) -> Sequence[float] | None:
+        """Where to look first for the equilibrium. Worth giving if there are several."""
+        return None
+
+    def coexistence(self) -> Array | None:
+        """The equilibrium with all states positive (NaN if none), if the model can tell."""
+        return None
+
+    def inverse_threshold(self) -> Array | None:
+        """One over the Hopf point in `hopf_parameter`, if the model can tell; at most 0 if none.
+
+        It passes smoothly through zero where the threshold moves off to infinity.
+        """
+        return None
+
+    def why_no_threshold(self) -> str:
+        return f"no Hopf point in {self.hopf_parameter} was found"
+
+    def invariant(self, *args: Any, **kwargs: Any) -> Any:
+        """A function of the states that is constant along solutions, or only falls, or None."""
+        return None
+
+    @classmethod
+    def has_formula_for(cls, parameter: str) -> bool:
+        """Whether the class gives its threshold in this parameter directly."""
+        is_stated = cls.inverse_threshold is not Dynamics.inverse_threshold
+        return is_stated and parameter == cls.hopf_parameter
+
+    @classmethod
+    def stated_by(cls, series: xr.Dataset) -> dict[str, tuple[str, float | None]]:
+        """Parameters that a fit must be told: the name and value that each has in this series."""
+        return {}
+
+    @classmethod
+    def with_response(cls, name: str) -> type[Any]:
+        """These equations with another functional response, and its parameters."""
+        raise InputError(f"only rosenzweig-macarthur takes a response, not {cls.name}")

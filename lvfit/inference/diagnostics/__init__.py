@@ -1,0 +1,1 @@
+"""What follows from an optimum: states, forecasts, the threshold and the checks on it."""

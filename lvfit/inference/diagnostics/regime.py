@@ -1,0 +1,54 @@
+"""Whether the fitted populations cycle by themselves, or only because noise keeps them going."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.equations import roots, stability
+from lvfit.equations.model import Equations
+from lvfit.inference.uncertainty import quantities
+from lvfit.inference.uncertainty.profile import Uncertainty
+
+LIMIT_CYCLE, NOISE_SUSTAINED, NO_CYCLES, UNDECIDED = (
+    "limit cycle",
+    "noise-sustained cycles",
+    "no cycles",
+    "undecided",
+)
+
+
+@kernel_for
+def _instability_kernel(equations: type[Equations]) -> Kernel:
+    def instability(vector: Array, held: dict[str, Array], near: Array) -> tuple[Array, Array]:
+        """Minus the damping ratio of the leading pair. It stays smooth when they turn real."""
+        model = equations.from_vector(vector).with_inputs(**held)
+        jacobian = jax.jacfwd(model.growth)(jnp.log(roots.equilibrium(model, near)))
+        if len(jacobian) == 2:
+            (a, b), (c, d) = jacobian
+            return ((a + d) / 2 / jnp.sqrt(jnp.abs(a * d - b * c) + 1e-300),) * 2
+        values = jnp.linalg.eigvals(jacobian)
+        first, second = values[jnp.argsort(-values.real)][jnp.array([0, 1])]
+        second = jnp.where((first.imag == 0) & (second.imag != 0), first, second)
+        return ((first + second).real / 2 / jnp.sqrt(jnp.abs(first * second) + 1e-300),) * 2
+
+    return Kernel(jax.jacfwd(instability, has_aux=True), x64=True)
+
+
+def regime(model: Equations, uncertainty: Uncertainty) -> str:
+    """From the profile interval of the equilibrium's damping ratio. Undecided if it holds zero."""
+    values, near = model.eigenvalues(), model.equilibrium()
+    if values is None or abs(values[0].real) < 1e-9 * abs(values[0]):
+        return UNDECIDED
+
+    def at(vector: np.ndarray) -> tuple[float, np.ndarray]:
+        held = stability.as_arrays(model).held
+        gradient, value = _instability_kernel(type(model))(vector, held, near)
+        return float(value), np.asarray(gradient)
+
+    instability = quantities.of_parameters(uncertainty.optimum.objective, model.flat_names, at)
+    centre = instability(uncertainty.optimum.point)[0]
+    if uncertainty.end(instability, -1 if centre > 0 else 1, 0.0) is None:
+        return UNDECIDED
+    return LIMIT_CYCLE if centre > 0 else NOISE_SUSTAINED if values.imag.any() else NO_CYCLES

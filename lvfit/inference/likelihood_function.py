@@ -1,0 +1,118 @@
+"""The log-likelihood of a series as a pure function, with no fit needed."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from lvfit.core.derivatives import refuse_tracers, with_64_bits
+from lvfit.core.errors import InputError, choose
+from lvfit.core.parameters import Parameterised
+from lvfit.equations.model import Equations
+from lvfit.equations.models import as_equations
+from lvfit.inference.likelihoods.assemble import chosen_method, objective_for, prepared
+from lvfit.inference.optimise.objective import Objective
+from lvfit.inference.optimise.traceable import total_function
+from lvfit.inference.options import Options
+from lvfit.series.read import read_series
+from lvfit.series.trials import Trials
+
+STRIDE = 0.1  # The integrator's step, as a part of the model's shortest time scale.
+
+
+class LogLikelihood:
+    """Call it with a dict of parameters, named as in a fit. It takes `jit`, `vmap` and `grad`.
+
+    `start` has a rough value for every unknown. `defaults` has those that a call may leave out.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        start: Mapping[str, float],
+        defaults: Mapping[str, float],
+        arrays: type[Parameterised] | None = None,
+    ) -> None:
+        self._objective, self._defaults = objective.part(penalties=False), dict(defaults)
+        declared = arrays.declared if arrays else {}
+        self._shapes = {name: one.shape for name, one in declared.items() if one.shape}
+        self._elements = {name: declared[name].element_names(name) for name in self._shapes}
+        self._compiled = cache(self._compile)
+        self.start, self.defaults = self._assembled(start), self._assembled(defaults)
+
+    def _assembled(self, values: Mapping[str, float]) -> dict[str, Any]:
+        found: dict[str, Any] = {name: float(value) for name, value in values.items()}
+        for name, elements in self._elements.items():
+            if set(elements) <= set(found):
+                found[name] = np.reshape([found.pop(one) for one in elements], self._shapes[name])
+        return found
+
+    def _compile(self, given: tuple[str, ...]) -> Any:
+        known = [unknown.name for unknown in self._objective.unknowns]
+        for name in given:
+            choose("parameter", name, [*self._shapes, *known])
+        names = [element for name in given for element in self._elements.get(name, [name])]
+        if missing := [name for name in known if name not in names and name not in self._defaults]:
+            raise InputError(
+                f"the likelihood needs a value for {', '.join(missing)}; see its `start`"
+            )
+        held = self._objective.fixing(dict.fromkeys(names, np.nan) | self._defaults)
+        total = total_function(held, np.empty(0), names)
+        return jax.jit(
+            lambda values: total(jnp.concatenate([jnp.empty(0), *map(jnp.ravel, values)]))
+        )
+
+    def __call__(self, parameters: Mapping[str, ArrayLike]) -> Array:
+        def evaluate(parameters: Mapping[str, Any]) -> Array:
+            names = tuple(sorted(parameters))
+            function, values = (
+                self._compiled(names),
+                [jnp.asarray(parameters[n], float) for n in names],
+            )
+            for name, value in zip(names, values, strict=True):
+                if value.shape != self._shapes.get(name, ()):
+                    raise InputError(
+                        f"{name} must have the shape {self._shapes.get(name, ())}, not {value.shape}"
+                    )
+            return function(values)
+
+        return with_64_bits("the likelihood", evaluate, parameters)
+
+
+def log_likelihood(
+    equations: type[Equations] | str,
+    series: Any,
+    *,
+    method: str | None = None,
+    response: str | None = None,
+    trials: Trials | None = None,
+    kills: bool = False,
+    noise: str | None = None,
+    shared_sigma: bool = False,
+    drop_zeros: bool = False,
+    pool: bool = False,
+) -> LogLikelihood:
+    """The function that `fit` maximises with these options, without any prior or penalty.
+
+    Transform it inside `jax.enable_x64()`. It gives minus infinity where the equations cannot be
+    integrated. With more than 32 varying numbers it takes only reverse mode, and one derivative.
+    """
+    refuse_tracers("building a likelihood", "log_likelihood outside, and call its result", series)
+    equations = as_equations(equations, response)
+    series = read_series(series, equations.species)
+    options = Options(method or "", noise, {}, shared_sigma, drop_zeros, kills, pool)
+    chosen = chosen_method(equations, prepared(equations, series, options), options)[0]
+    objective, guesses = objective_for(chosen, trials)
+    values = objective.values(objective.point(next(guesses), inside=0.05))
+    start = {unknown.name: values[unknown.name] for unknown in objective.free}
+    stated = {name: v for name, (_, v) in equations.stated_by(series).items() if v is not None}
+    optional = {unknown.name: 0.0 for unknown in objective.free if unknown.optional}
+    defaults = {**objective.fixed, **optional, **stated}
+    return LogLikelihood(
+        objective.with_settings(stride=STRIDE), start | stated, defaults, equations
+    )

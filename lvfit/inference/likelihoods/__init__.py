@@ -1,0 +1,1 @@
+"""The likelihoods, one file for each method, and their starting values."""

@@ -1,0 +1,139 @@
+"""From equations, a series and the user's choices to a method and its objective."""
+
+import pkgutil
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import Array
+
+from lvfit.core.devices import local_devices
+from lvfit.core.errors import InputError, choose
+from lvfit.core.text import counted
+from lvfit.equations.model import Equations
+from lvfit.inference.data import Data, prepare
+from lvfit.inference.likelihoods import starts
+from lvfit.inference.likelihoods import trials as feeding
+from lvfit.inference.likelihoods.events import tallied_changes
+from lvfit.inference.likelihoods.method import Method
+from lvfit.inference.likelihoods.noise import COUNT_NOISES, NOISES
+from lvfit.inference.optimise.objective import Objective
+from lvfit.inference.optimise.terms import Settings, Term
+from lvfit.inference.optimise.unknowns import Unknown, checked_values, of_parameters
+from lvfit.inference.options import Options
+from lvfit.series.trials import Trials
+
+
+@cache
+def methods() -> dict[str, type[Method]]:
+    """Those that the files of this folder define, the preferred first."""
+    files = pkgutil.iter_modules([str(Path(__file__).parent)])
+    modules = (import_module(f"{__package__}.{file.name}") for file in files)
+    found = (module.METHOD for module in modules if hasattr(module, "METHOD"))
+    return {method.name: method for method in sorted(found, key=lambda method: -method.preference)}
+
+
+def prepared(equations: type[Equations], series: xr.Dataset, options: Options) -> Data:
+    tallies = sorted({"kills", *tallied_changes(equations)})
+    return prepare(
+        equations, equations.completed(series), tallies, options.pool, options.drop_zeros
+    )
+
+
+def _why_not(method: Method) -> str | None:
+    asked = method.options
+    if asked.kills and not method.takes_kills:
+        return "a joint fit with kill tallies needs the filter"
+    if not method.noises and (asked.noise or asked.shared_sigma or asked.drop_zeros):
+        return "it takes counts as exact, so options for their error do not apply"
+    if asked.noise and asked.noise not in method.noises:
+        others = [name for name, other in methods().items() if asked.noise in other.noises]
+        return f"{asked.noise} noise is for the {' or '.join(others)} method"
+    return method.obstacle()
+
+
+def chosen_method(
+    equations: type[Equations], data: Data, asked: Options
+) -> tuple[Method, list[str]]:
+    """Settle the method and the noise, and say why wherever a choice was made."""
+    if asked.noise is not None:
+        choose("noise", asked.noise, NOISES)
+    if asked.kills and "kills" not in data.runs[0].tallies:
+        raise InputError("a joint fit with kill tallies needs the filter, and a column named kills")
+    defaults = [name for name, kind in methods().items() if kind.preference]
+    obstacles, notes = [], []
+    for name in [choose("method", asked.method, methods())] if asked.method else defaults:
+        method = methods()[name](equations, data, asked)
+        if (obstacle := _why_not(method)) is None:
+            break
+        obstacles.append(obstacle)
+    else:
+        remedy = f"; use the {defaults[-1]}" if name != defaults[-1] else ""
+        raise InputError(f"the {name} method cannot be used: {obstacle}{remedy}")
+    if method.takes_kills and "kills" in data.runs[0].tallies and not asked.kills:
+        why = f", since {obstacles[0]}" if obstacles and not asked.noise else ""
+        notes.append(f"Fitted the counts without the tallies{why}; `kills=True` adds the kills.")
+
+    noise = asked.noise or method.default_noise()
+    if noise in COUNT_NOISES and np.nansum(data.counts % 1) > 0:
+        raise InputError(f"{noise} noise needs whole counts; for densities use lognormal")
+    if noise and (zeros := int((data.counts == 0).sum())):
+        how = (
+            "below half the smallest positive value" if noise == "lognormal" else f"{noise} samples"
+        )
+        notes.append(f"Took {counted(zeros, 'zero')} as {how}.")
+    return replace(method, options=replace(asked, method=name, noise=noise)), notes
+
+
+def _log_prior(equations: type[Equations], values: Any, columns: Any, _: Settings) -> Array:
+    return jnp.full(len(columns), equations.from_vector(values).log_prior())
+
+
+def build(method: Method, trials: Trials | None, guess: Mapping[str, float]) -> Objective:
+    """`guess` only sets the scale of the coordinates."""
+    equations = method.equations
+    terms, unknowns, unused, observations = method.parts(guess)
+    unknowns = of_parameters(equations.declared, guess) + unknowns
+    if trials is not None:
+        terms.append(feeding.term(equations, trials, feeding.noise_for(trials, None)))
+        unknowns.append(Unknown(feeding.DISPERSION, "deviation", 0.2))
+        observations += len(trials)
+    if any(declared.penalty for declared in equations.declared.values()):
+        one_row = np.zeros(1)
+        terms.append(
+            Term(
+                _log_prior,
+                equations,
+                equations.flat_names,
+                one_row,
+                one_row,
+                scalar=False,
+                is_penalty=True,
+            )
+        )
+    names = [unknown.name for unknown in unknowns]
+    if len(set(names)) < len(names):
+        clash = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"the fit uses the name {clash!r} itself; rename that parameter")
+    fixed = unused | checked_values(unknowns, equations.flattened(method.options.fix))
+    terms = [replace(term, fixed=frozenset(fixed)) for term in terms]
+    return Objective(
+        terms, unknowns, observations, fixed, device=local_devices(method.options.device)[0]
+    )
+
+
+def objective_for(
+    method: Method, trials: Trials | None
+) -> tuple[Objective, Iterator[Mapping[str, float]]]:
+    """The objective, and guesses at its parameters."""
+    options = method.options
+    guesses = starts.guesses(method.equations, method.data, options.fix, options.seed)
+    first = next(guesses)
+    return build(method, trials, first), chain([first], guesses)

@@ -1,0 +1,130 @@
+"""The `filter` likelihood: a Kalman filter on the linear noise approximation, in log counts.
+
+It assumes that between observations the populations follow the equations with demographic and
+environmental noise, and that each observation has an independent error.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from lvfit.inference.data import Data
+from lvfit.inference.likelihoods import kalman, observations
+from lvfit.inference.likelihoods.method import Method, Parts
+from lvfit.inference.likelihoods.noise import COUNT_NOISES
+from lvfit.inference.optimise.terms import Term
+from lvfit.inference.optimise.unknowns import Unknown
+
+ROWS_A_TERM = 4096
+SEARCH_ROWS = 600
+
+
+def _first_counts_density(data: Data) -> float:
+    """A run's first counts have no prediction, so they get the density of the counts at large."""
+    total, firsts = 0.0, np.array([run.counts[0] for run in data.runs])
+    for values, first in zip(data.counts.T, firsts.T, strict=True):
+        if (first > 0).any():
+            logs, first = np.log(values[values > 0]), np.log(first[first > 0])
+            total += (stats.norm.logpdf(first, logs.mean(), max(logs.std(), 0.1)) - first).sum()
+    return total
+
+
+def _groups_of_runs(data: Data) -> list[list[int]]:
+    """At least two where there is enough work, so that two cores can share it."""
+    groups: list[list[int]] = [[]]
+    size = min(ROWS_A_TERM, max(200, len(data.counts) // 2 + max(map(len, data.runs)) // 2))
+    room = size
+    for index, run in enumerate(data.runs):
+        if len(run) > room and groups[-1]:
+            groups, room = [*groups, []], size
+        groups[-1].append(index)
+        room -= len(run)
+    return groups
+
+
+class Filter(Method):
+    name = "filter"
+    preference = 1
+    noises = ("lognormal", *COUNT_NOISES)
+    takes_kills = True
+
+    def default_noise(self) -> str:
+        """Whole numbers that return from zero are samples, and need a distribution for counts."""
+        counts = self.data.counts[np.isfinite(self.data.counts)]
+        returns = any(
+            ((run.counts == 0) & np.maximum.accumulate(run.counts[::-1] > 0)[::-1]).any()
+            for run in self.data.runs
+        )
+        return "negative-binomial" if returns and (counts % 1 == 0).all() else "lognormal"
+
+    def parts(self, guess: Mapping[str, float]) -> Parts:
+        data, options = self.data, self.options
+        sigmas, unknowns, unused = observations.sigmas(data, options)
+        for index, state in enumerate(data.states):
+            level = guess[f"level_{state}"]
+            unknowns += [
+                Unknown(f"demographic_{state}", "nonnegative", 0.005 * level),
+                Unknown(f"environmental_{state}", "deviation", 0.1 * np.sqrt(data.frequency)),
+                Unknown(f"start_{state}", "positive", level),
+                Unknown(f"spread_{state}", "deviation", 0.2),
+            ]
+            unstarted = sum(not run.counts[0, index] > 0 for run in data.runs)
+            unused |= {f"start_{state}": 1.0} if unstarted < 1 else {}
+            unused |= {f"spread_{state}": 0.0} if unstarted < 2 else {}
+            # Without counts there is no scale on which to tell the two kinds of noise apart.
+            unused |= {} if data.observed[index] else {f"demographic_{state}": 0.0}
+        by_role = {role: [f"{role}_{state}" for state in data.states] for role in kalman.ROLES}
+        names = [name for group in (by_role | {"sigma": sigmas}).values() for name in group]
+        values = data.observations
+        if options.kills:
+            names.append(kalman.KILL_NOISE)
+            level = guess[f"level_{data.species[0]}"]
+            unknowns.append(Unknown(kalman.KILL_NOISE, "nonnegative", 0.005 * level))
+            values += sum(int(np.isfinite(run.tallies["kills"][1:]).sum()) for run in data.runs)
+
+        form = observations.form_of(self.equations, data, options.noise, options.kills)
+        settings = {"limits": data.detection_limits}
+        terms = [
+            Term(
+                kalman.pointwise,
+                form,
+                (*self.equations.flat_names, *names),
+                observations.columns_of(
+                    [data.runs[run] for run in group], data.frequency, options.kills
+                ),
+                np.concatenate([data.clusters[run] for run in group]),
+                settings,
+                # All groups and samples of the data share the compiled code.
+                least_length=min(ROWS_A_TERM, data.source_rows or len(data.counts)),
+            )
+            for group in _groups_of_runs(data)
+        ]
+        terms[0] = replace(terms[0], constant=_first_counts_density(data))
+        return Parts(terms, unknowns, unused, values)
+
+    def noise_guesses(self) -> list[dict[str, float]]:
+        """The second start puts every change in the counts down to the environment."""
+        found, runs = {}, self.data.head(SEARCH_ROWS).runs
+        for index, state in enumerate(self.data.states):
+            seen = [run[run.counts[:, index] > 0] for run in runs]
+            changes = [
+                np.diff(np.log(run.counts[:, index])) / np.diff(run.time) ** 0.5 for run in seen
+            ]
+            if sum(map(len, changes)) > 1:
+                found[f"environmental_{state}"] = float(np.concatenate(changes).std())
+                found[f"demographic_{state}"] = 0.0
+        return [{}, found]
+
+    def data_for_search(self) -> Data:
+        data = self.data
+        if len(data.counts) <= 1.5 * SEARCH_ROWS:
+            return data
+        is_sparse = np.isnan(data.counts[:, list(data.observed)]).mean() > 0.2
+        every = int(np.nan_to_num(data.period / 25 / data.spacing))
+        keeps_all = every <= 1 or is_sparse or self.options.kills
+        return (data if keeps_all else data.thinned(every)).head(SEARCH_ROWS)
+
+
+METHOD = Filter

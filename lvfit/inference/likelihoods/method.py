@@ -1,0 +1,112 @@
+"""What a method of fitting states. A new one is a file in this folder that defines `METHOD`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from lvfit.equations.model import Equations
+from lvfit.inference.data import Data
+from lvfit.inference.likelihoods import kalman
+from lvfit.inference.optimise.lbfgs import Minimum, minimise
+from lvfit.inference.optimise.objective import Objective
+from lvfit.inference.optimise.search import ROUGHLY, Optimum, StartCounts, best_of
+from lvfit.inference.optimise.terms import Term
+from lvfit.inference.optimise.unknowns import Unknown
+from lvfit.inference.options import Options
+
+
+def model_at(
+    equations: type[Equations], values: Mapping[str, float], held: Mapping[str, float]
+) -> Equations:
+    """The equations at a fit's flat `values`, with covariates `held`."""
+    arrays = equations.from_vector(np.array([values[name] for name in equations.flat_names], float))
+    plain = {name: v if v.ndim else float(v) for name, v in arrays.parameters.items()}
+    return equations.unchecked(plain).with_inputs(**held)
+
+
+class Parts(NamedTuple):
+    """`unknowns` are those besides the equations' parameters. `unused` holds some of them."""
+
+    terms: list[Term]
+    unknowns: list[Unknown]
+    unused: dict[str, float]
+    observations: int
+
+
+@dataclass(frozen=True)
+class Method:
+    """A likelihood for these equations and data. A subclass needs only `name` and `parts`."""
+
+    equations: type[Equations]
+    data: Data
+    options: Options
+
+    name: ClassVar[str]
+    preference: ClassVar[int] = 0  # The highest that suits is the default. At 0, only on request.
+    has_process_noise: ClassVar[bool] = True
+    noises: ClassVar[tuple[str, ...]] = ()  # Of the observations. None if they are taken as exact.
+    takes_kills: ClassVar[bool] = False  # As a column that is counted with error.
+
+    @property
+    def estimates_states(self) -> bool:
+        """Whether the true states are neither the counts nor one solution."""
+        return bool(self.noises) and self.has_process_noise
+
+    def parts(self, guess: Mapping[str, float]) -> Parts:
+        """`guess` has the parameters and a "level_<state>", which only set the unknowns' scales."""
+        raise NotImplementedError
+
+    def obstacle(self) -> str | None:
+        """Why this likelihood does not suit these data, or None if it does."""
+        return None
+
+    def default_noise(self) -> str | None:
+        return self.noises[0] if self.noises else None
+
+    def noise_guesses(self) -> list[dict[str, float]]:
+        """For the first few starts, values of the method's unknowns that are not their typical."""
+        return [{}]
+
+    def data_for_search(self) -> Data:
+        """The part of the data on which to try the starts."""
+        return self.data
+
+    def search(
+        self, objective: Objective, starts: Iterator[np.ndarray]
+    ) -> tuple[Minimum, StartCounts]:
+        agreement = 2 if len(self.data.counts) > 200 and all(self.data.observed) else 4
+
+        def descend(objective: Objective, start: np.ndarray) -> Minimum:
+            return minimise(objective, start, ROUGHLY, restarts=8)
+
+        return best_of(descend, objective, islice(starts, 4 * agreement), agreement)
+
+    def simplified(self, optimum: Optimum) -> Optimum:
+        """Without any unknown that the data do not call for."""
+        return optimum
+
+    def notes(self, values: Mapping[str, float]) -> list[str]:
+        return []
+
+    def noise_levels(self, values: Mapping[str, Any], role: str) -> list[Any]:
+        """For each state, its value of one of `kalman.ROLES`."""
+        default = values.get(role, 0.0) if role == "sigma" else float(role == "start")
+        return [values.get(f"{role}_{state}", default) for state in self.data.states]
+
+    def _filter_of(self, values: Mapping[str, float], run: int, stride: float) -> kalman.RunFilter:
+        vector = [values[name] for name in self.equations.flat_names]
+        vector += [level for role in kalman.ROLES for level in self.noise_levels(values, role)]
+        return kalman.RunFilter(self.equations, self.data, self.options.noise, run, vector, stride)
+
+    def track(self, values: Mapping[str, float], run: int, stride: float) -> kalman.Track:
+        """What the counts so far say about one run's states."""
+        return self._filter_of(values, run, stride).track()
+
+    def smoothed(self, values: Mapping[str, float], run: int, stride: float) -> tuple[Any, Any]:
+        """The means and covariances of one run's log states, given all its counts."""
+        if self.estimates_states:
+            return self._filter_of(values, run, stride).smoothed()
+        return self.track(values, run, stride)[2:]

@@ -1,0 +1,71 @@
+"""Counts with error, laid out for the likelihoods that integrate from row to row."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lvfit.equations.model import Equations
+from lvfit.inference.data import Data, Run
+from lvfit.inference.likelihoods.noise import Noise
+from lvfit.inference.optimise.unknowns import Unknown
+from lvfit.inference.options import Options
+
+
+class Structure(NamedTuple):
+    """What the code is compiled for. With `kills`, those since the row before are one more state."""
+
+    equations: type[Equations]
+    noise: Noise
+    observed: tuple[bool, ...]
+    kills: bool = False
+
+
+def form_of(
+    equations: type[Equations], data: Data, noise: str | None, kills: bool = False
+) -> Structure:
+    kind = noise or "lognormal"
+    has_zeros = kind == "lognormal" and data.has_zeros
+    return Structure(equations, Noise(kind, has_zeros), data.observed, kills)
+
+
+def columns_of(runs: Sequence[Run], frequency: float, kills: bool = False) -> dict[str, Any]:
+    """A row has the time and covariates of the row before, which hold over its gap.
+
+    `effort` bounds the steps for a gap, so that absurd rates fail fast.
+    """
+    gaps = np.concatenate([run.gaps for run in runs])
+
+    def earlier(columns: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.append(values[0], values[:-1]) for values in columns])
+
+    columns = {
+        "gap": gaps,
+        "effort": 30 + 40 * frequency * gaps,
+        "counts": list(np.concatenate([run.counts for run in runs]).T),
+        "time": earlier([run.time for run in runs]),
+        "covariates": {
+            name: earlier([run.covariates[name] for run in runs]) for name in runs[0].covariates
+        },
+    }
+    if kills:
+        columns["kills"] = np.concatenate([run.tallies["kills"] for run in runs]).astype(float)
+    return columns
+
+
+def during(model: Equations, row: dict[str, Any], elapsed: Any) -> Equations:
+    """The model at some time into a row's gap."""
+    return model.with_inputs(t=row["time"] + elapsed, **row["covariates"])
+
+
+def sigmas(data: Data, options: Options) -> tuple[list[str], list[Unknown], dict[str, float]]:
+    """The name of each state's observation error, with the unknowns, and those fixed at zero."""
+    names = ["sigma" if options.shared_sigma else f"sigma_{state}" for state in data.states]
+    sizes = np.nan_to_num(data.means, nan=1.0) if options.noise == "normal" else np.ones(len(names))
+    unknowns = {
+        name: Unknown(name, "deviation", 0.1 * size)
+        for name, size in zip(names, sizes, strict=True)
+    }
+    used = {name for name, seen in zip(names, data.observed, strict=True) if seen}
+    fixed = {name: 0.0 for name in names if name not in used or options.noise == "poisson"}
+    return names, list(unknowns.values()), fixed

@@ -1,0 +1,153 @@
+"""The `trajectory` likelihood: one solution of the equations for each run, plus counting error.
+
+It assumes that the populations themselves have no noise. Where they do, it is confidently wrong.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import cycle, islice
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from lvfit.core.errors import InputError
+from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.equations.stepping import advance
+from lvfit.inference.likelihoods import observations
+from lvfit.inference.likelihoods.kalman import Track
+from lvfit.inference.likelihoods.method import Method, Parts
+from lvfit.inference.likelihoods.noise import NOISES, log_density
+from lvfit.inference.likelihoods.observations import Structure, during
+from lvfit.inference.optimise.lbfgs import Minimum, minimise
+from lvfit.inference.optimise.objective import Objective
+from lvfit.inference.optimise.search import ROUGHLY, StartCounts, best_of
+from lvfit.inference.optimise.terms import REVERSE, Settings, Term, padded, row_by_row
+from lvfit.inference.optimise.unknowns import Unknown
+
+MOST_RUNS = 100
+# Data that one solution describes well have a clear best optimum. Others have many, and there
+# nudging leads every start to the same one, so later starts get less of it.
+NUDGING_STAGES = [(0.7, 0.15), (0.4,), (0.15,), (0.05,), ()]
+
+
+def follow(
+    form: Structure, values: Any, columns: Any, settings: Settings
+) -> tuple[Array, list[Array]]:
+    """For each row: its log-likelihood, and the log states.
+
+    `values` are the parameters, then a sigma and a start for each state. A setting `nudging` above
+    zero draws the solution toward each observation, at that rate. This removes the local optima
+    in which the solution is out of phase, so a search lowers it to zero by stages.
+    """
+    model, states = form.equations.from_vector(values), len(form.equations.states)
+    rest = [values[len(model.flat_names) + index] for index in range(2 * states)]
+    sigmas, start, stride = rest[:states], rest[states:], settings["stride"]
+
+    def step(state: list[Array], row: dict[str, Any]) -> tuple[list[Array], Any]:
+        state = advance(
+            lambda t, x: during(model, row, t).per_head(x)[0],
+            lambda t, x: during(model, row, t).pace(x),
+            state,
+            row["gap"],
+            stride,
+            row["effort"] / stride,
+            REVERSE in settings,
+        )
+        total, nudged = jnp.zeros(()), list(state)
+        share = jnp.minimum(settings["nudging"] * row["gap"], 0.9)
+        for index in (index for index, seen in enumerate(form.observed) if seen):
+            count, limit = row["counts"][index], settings["limits"][index]
+            seen = jnp.isfinite(count)
+            density = log_density(
+                form.noise, jnp.where(seen, count, 1.0), state[index], sigmas[index], limit
+            )
+            total += jnp.where(seen, density, 0.0)
+            miss = jnp.log(jnp.where(count > 0, count, 1.0)) - state[index]
+            nudged[index] += jnp.where(count > 0, share, 0.0) * miss
+        return nudged, (total, state)
+
+    return row_by_row(step, [jnp.log(value) for value in start], columns, settings)
+
+
+def pointwise(form: Structure, values: Any, columns: Any, settings: Settings) -> Array:
+    return follow(form, values, columns, settings)[0]
+
+
+@kernel_for
+def _solution_kernel(form: Structure) -> Kernel:
+    return Kernel(lambda *given: jnp.stack(follow(form, *given)[1], -1), x64=True, scalar=True)
+
+
+class Trajectory(Method):
+    name = "trajectory"
+    has_process_noise = False
+    noises = NOISES
+
+    def _starts(self, run: int) -> list[str]:
+        return [
+            f"start_{state}" + f"[{run}]" * (len(self.data.runs) > 1) for state in self.data.states
+        ]
+
+    def _term(self, run: int) -> Term:
+        data = self.data
+        return Term(
+            pointwise,
+            observations.form_of(self.equations, data, self.options.noise),
+            (
+                *self.equations.flat_names,
+                *observations.sigmas(data, self.options)[0],
+                *self._starts(run),
+            ),
+            observations.columns_of([data.runs[run]], data.frequency),
+            data.clusters[run],
+            {"limits": data.detection_limits, "nudging": 0.0},
+        )
+
+    def parts(self, guess: Mapping[str, float]) -> Parts:
+        data = self.data
+        if len(data.runs) > MOST_RUNS:
+            raise InputError(
+                f"the trajectory method fits a start for every run and takes at most "
+                f"{MOST_RUNS} runs, not {len(data.runs):,}; use the filter"
+            )
+        _, unknowns, unused = observations.sigmas(data, self.options)
+        for index, run in enumerate(data.runs):
+            for name, state, values in zip(
+                self._starts(index), data.states, run.counts.T, strict=True
+            ):
+                unknowns.append(
+                    Unknown(
+                        name, "positive", next(iter(values[values > 0]), guess[f"level_{state}"])
+                    )
+                )
+        terms = [self._term(run) for run in range(len(data.runs))]
+        return Parts(terms, unknowns, unused, data.observations)
+
+    def search(
+        self, objective: Objective, starts: Iterator[np.ndarray]
+    ) -> tuple[Minimum, StartCounts]:
+        data = self.data
+
+        def descend(objective: Objective, start: tuple[np.ndarray, tuple[float, ...]]) -> Minimum:
+            point, stages = start
+            for stage in stages:
+                nudged = objective.with_settings(nudging=stage * data.frequency)
+                point = minimise(nudged, point, 0.01, restarts=2).point
+            return minimise(objective, point, ROUGHLY, restarts=8)
+
+        cycles = sum(run.time[-1] - run.time[0] for run in data.runs) * data.frequency / (2 * np.pi)
+        most = int(np.clip((480 / len(data.counts)) ** 2, 2, 60))
+        staged = zip(islice(starts, most), cycle(NUDGING_STAGES))
+        return best_of(descend, objective, staged, agreement=3 if cycles < 2.5 else most)
+
+    def track(self, values: Mapping[str, float], run: int, stride: float) -> Track:
+        term = self._term(run)
+        vector = np.array([values[name] for name in term.names], float)
+        data = padded(term.columns, term.length), term.all_settings({"stride": stride})
+        means = np.asarray(_solution_kernel(term.form)(vector, *data))[: term.rows]
+        none = np.zeros((*means.shape, means.shape[1]))
+        return Track(means, none, means, none)
+
+
+METHOD = Trajectory

@@ -1,0 +1,1 @@
+"""Unknowns, the objective with its derivatives, and the search for its minimum."""

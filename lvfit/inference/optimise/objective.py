@@ -1,0 +1,219 @@
+"""A negative log-likelihood as a function of free coordinates, with its derivatives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lvfit.core.devices import cpu
+from lvfit.core.machine import cores
+from lvfit.core.progress import heartbeat
+from lvfit.inference.optimise.terms import BATCH, Term
+from lvfit.inference.optimise.unknowns import Transform, Unknown
+
+FARTHEST = 30.0
+WORTH_THREADS = 4000  # Rows times parameter sets or derivatives.
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores())
+
+
+class Slope(NamedTuple):
+    """`information()` is the outer product of the rows' scores: a stand-in for the Hessian."""
+
+    value: float
+    gradient: np.ndarray
+    information: Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`observations` counts the data values. `settings` go to every term."""
+
+    terms: Sequence[Term]
+    unknowns: Sequence[Unknown]
+    observations: int
+    fixed: Mapping[str, float] = field(default_factory=dict)
+    settings: Mapping[str, float] = field(default_factory=lambda: {"stride": 1.0})
+    device: Any = field(default_factory=cpu)
+    pool: Any = None  # Where several optimisations share their batches.
+
+    @cached_property
+    def free(self) -> list[Unknown]:
+        return [unknown for unknown in self.unknowns if unknown.name not in self.fixed]
+
+    @cached_property
+    def transform(self) -> Transform:
+        return Transform(self.free)
+
+    @property
+    def reflected(self) -> np.ndarray:
+        return self.transform.reflected
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """In a vector of the free parameters and then the fixed ones."""
+        names = [*(unknown.name for unknown in self.free), *self.fixed]
+        return {name: index for index, name in enumerate(names)}
+
+    def places(self, names: Sequence[str]) -> np.ndarray:
+        return np.array([self._places[name] for name in names], int)
+
+    def vector(self, points: np.ndarray) -> np.ndarray:
+        fixed = np.broadcast_to(list(self.fixed.values()), (*points.shape[:-1], len(self.fixed)))
+        return np.concatenate([self.transform.values(points), fixed], axis=-1)
+
+    def by_coordinates(
+        self, point: np.ndarray, names: Sequence[str], derivatives: Any
+    ) -> np.ndarray:
+        """The chain rule, along the first axis, for derivatives by the parameters of these names."""
+        places, found = self.places(names), np.zeros((len(point), *derivatives.shape[1:]))
+        is_free = places < len(point)
+        with np.errstate(invalid="ignore", over="ignore"):
+            found[places[is_free]] = derivatives[is_free]
+            return (found.T * self.transform.derivatives(point)).T
+
+    @cached_property
+    def detailed_terms(self) -> list[Term]:
+        """Those of the data, row by row."""
+        terms = (term for term in self.terms if not term.is_penalty)
+        return [
+            replace(one, fixed=term.fixed)
+            for term in terms
+            for one in (term.detail() if term.detail else [term])
+        ]
+
+    def part(self, *, penalties: bool) -> "Objective":
+        return replace(self, terms=[term for term in self.terms if term.is_penalty == penalties])
+
+    def with_settings(self, **settings: float) -> "Objective":
+        return replace(self, settings={**self.settings, **settings})
+
+    def fixing(self, values: Mapping[str, float]) -> "Objective":
+        return replace(self, fixed={**self.fixed, **values})
+
+    def values(self, points: np.ndarray) -> dict[str, Any]:
+        """Every parameter at a point, or at each row of an array of points."""
+        vector = self.vector(points).T
+        return {unknown.name: vector[self._places[unknown.name]] for unknown in self.unknowns}
+
+    def point(self, values: Mapping[str, float], inside: float = 0.0) -> np.ndarray:
+        """The coordinates of `values`, typical where not given, and at least `inside` any limit."""
+        point = np.array(
+            [
+                u.coordinate(values[u.name]) if u.name in values else 1.0 * u.reflected
+                for u in self.free
+            ]
+        )
+        return np.where(self.reflected, np.maximum(point, inside), point).clip(-FARTHEST, FARTHEST)
+
+    def _call(self, how: Callable[..., np.ndarray], term: Term, vectors: np.ndarray) -> np.ndarray:
+        vectors, settings = vectors[:, self.places(term.names)], dict(self.settings)
+        if self.pool is not None:
+            rows = self.pool.call(how, term, vectors, settings)
+        else:
+            rows = how(term, vectors, settings, self.device, self.device.platform != "cpu")
+        with np.errstate(invalid="ignore"):
+            return rows if term.weights is None else rows * term.weights
+
+    def _map(self, work: Callable[[Any], Any], jobs: Sequence[Any], size: int) -> list[Any]:
+        heartbeat()
+        is_large = len(jobs) > 1 and size * sum(term.rows for term in self.terms) > WORTH_THREADS
+        threaded = is_large and self.pool is None and self.device.platform == "cpu"
+        return list((_threads().map if threaded else map)(work, jobs))
+
+    def _is_allowed(self, points: np.ndarray) -> np.ndarray:
+        is_near = np.abs(points) <= FARTHEST
+        return (is_near & (self.transform.values(points) <= self.transform.highest)).all(axis=-1)
+
+    def pointwise(self, point: np.ndarray) -> np.ndarray:
+        vectors = self.vector(point[None])
+        return np.concatenate([self._call(Term.evaluate, term, vectors)[0] for term in self.terms])
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The objective at each row of `points`. Infinite wherever it cannot be computed."""
+        vectors, size = self.vector(points), BATCH if self.device.platform == "cpu" else len(points)
+        jobs = [
+            (term, slice(at, at + size))
+            for term in self.terms
+            for at in range(0, len(points), size)
+        ]
+
+        def total(job: tuple[Term, slice]) -> np.ndarray:
+            with np.errstate(invalid="ignore", over="ignore"):
+                return (
+                    self._call(Term.evaluate, job[0], vectors[job[1]]).sum(axis=1) + job[0].constant
+                )
+
+        totals = np.concatenate(self._map(total, jobs, len(points))).reshape(len(self.terms), -1)
+        with np.errstate(invalid="ignore"):
+            found = totals.sum(axis=0)
+        return np.where(np.isfinite(found) & self._is_allowed(points), -found, np.inf)
+
+    def value(self, point: np.ndarray) -> float:
+        return float(self.at(point[None])[0])
+
+    def _scores(self, term: Term, point: np.ndarray) -> np.ndarray:
+        return self._call(Term.scores, term, self.vector(point[None]))[0]
+
+    def _derivatives(self, term: Term, point: np.ndarray) -> tuple[float, np.ndarray, Any]:
+        """A term's total and gradient, with its rows' scores if forward mode gave them."""
+        if term.has_many_unknowns:
+            vector = self.vector(point)[self.places(term.names)]
+            totals, rows = term.gradient(vector, dict(self.settings), self.device), None
+        else:
+            with np.errstate(invalid="ignore", over="ignore"):
+                totals = (rows := self._scores(term, point)).sum(axis=1)
+        return totals[0] + term.constant, self.by_coordinates(point, term.varying, totals[1:]), rows
+
+    def slope(self, point: np.ndarray) -> Slope:
+        found = self._map(lambda term: self._derivatives(term, point), self.terms, len(point))
+        with np.errstate(invalid="ignore", over="ignore"):
+            value = -sum(total for total, _, _ in found)
+            gradient = -np.sum([gradient for _, gradient, _ in found], axis=0)
+            is_sound = np.isfinite(value + gradient @ gradient) and self._is_allowed(point)
+
+        def information() -> np.ndarray:
+            total = np.zeros((len(point),) * 2)
+            for term, (_, _, rows) in zip(self.terms, found, strict=True):
+                if not term.is_penalty:
+                    scores = (self._scores(term, point) if rows is None else rows)[1:]
+                    with np.errstate(invalid="ignore", over="ignore"):
+                        half = self.by_coordinates(point, term.varying, scores @ scores.T)
+                    total += self.by_coordinates(point, term.varying, half.T)
+            return np.nan_to_num(total, posinf=1e100, neginf=-1e100)
+
+        return Slope(value if is_sound else np.inf, gradient, information)
+
+    def scores(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The score of every row of the data, and its cluster, numbered from zero."""
+
+        def of_term(term: Term) -> np.ndarray:
+            return self.by_coordinates(point, term.varying, self._scores(term, point)[1:]).T
+
+        clusters = np.concatenate([term.clusters for term in self.detailed_terms])
+        blocks = self._map(of_term, self.detailed_terms, len(point))
+        return np.concatenate(blocks), np.unique(clusters, return_inverse=True)[1]
+
+    def hessian(self, point: np.ndarray, information: np.ndarray) -> np.ndarray:
+        """From exact gradients on either side, a small part of each coordinate's error away.
+
+        Second derivatives of the filter would take far longer to compile than these take to run.
+        """
+        steps = np.minimum(0.02 / np.sqrt(np.diag(information) + 1e-12), 2e-3)
+
+        def gradient(at: np.ndarray) -> np.ndarray:
+            return -np.sum([self._derivatives(term, at)[1] for term in self.terms], axis=0)
+
+        ends = [point + side * step for side in (1, -1) for step in np.diag(steps)]
+        with np.errstate(invalid="ignore"):
+            above, below = np.reshape(
+                self._map(gradient, ends, len(point) ** 2), (2, len(point), len(point))
+            )
+            hessian = (above - below) / (2 * steps[:, None])
+        return (hessian + hessian.T) / 2 if np.isfinite(hessian).all() else information

@@ -1,0 +1,239 @@
+"""One additive piece of a log-likelihood, with its exact derivatives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from lvfit.core.derivatives import MANY_INPUTS
+from lvfit.core.devices import in_double_precision
+from lvfit.core.kernels import Kernel, in_batches, kernel_for
+
+BATCH = 16
+WIDE_CELLS = 2**24  # Parameter sets times rows in one call on a GPU.
+REVERSE = "reverse"  # A setting that is there only if the loops must take reverse mode.
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Values:
+    """A vector whose entries come from `varying` where `sources` is not -1.
+
+    The others carry no derivative, which saves work and keeps 0 times infinity out.
+    """
+
+    fixed: Any
+    varying: Any
+    sources: tuple[int, ...]
+
+    def __getitem__(self, key: int | slice) -> Array:
+        sources = np.array(self.sources)[key]
+        if (sources < 0).all():
+            return self.fixed[key]
+        picked = self.varying[sources if sources.ndim else int(sources)]
+        return picked if (sources >= 0).all() else jnp.where(sources < 0, self.fixed[key], picked)
+
+
+Pointwise = Callable[[Any, Any, Any, Settings], Array]
+
+
+def padded_length(rows: int) -> int:
+    """Few distinct lengths, since each compiles anew."""
+    length = 256 if rows <= 256 else 4096
+    while length < rows:
+        length *= 4
+    return length
+
+
+def padded(columns: Any, length: int) -> Any:
+    def pad(column: np.ndarray) -> np.ndarray:
+        return np.pad(column, [(0, length - len(column))] + [(0, 0)] * (column.ndim - 1), "edge")
+
+    return jax.tree.map(pad, columns)
+
+
+def row_by_row(update: Callable[..., Any], state: Any, columns: Any, settings: Settings) -> Any:
+    """`lax.scan` over only the first `settings["rows"]` rows, so that padding costs nothing."""
+
+    def row(index: Array) -> Any:
+        return jax.tree.map(lambda column: column[index], columns)
+
+    def turn(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        state, result = update(carry[0], row(index))
+        put = lambda column, value: lax.dynamic_update_index_in_dim(column, value, index, 0)  # noqa: E731
+        return state, jax.tree.map(put, carry[1], result)
+
+    update = jax.jit(update)  # So that it is traced, and transformed, once.
+    length = len(jax.tree.leaves(columns)[0])
+    example = jax.eval_shape(update, state, row(jnp.int32(0)))[1]
+    if REVERSE not in settings:
+        blank = jax.tree.map(lambda one: jnp.zeros((length, *one.shape), one.dtype), example)
+        return lax.fori_loop(0, settings["rows"], turn, (state, blank))[1]
+
+    @jax.checkpoint
+    def unless_padding(state: Any, index: Array) -> Any:
+        nothing = jax.tree.map(jnp.zeros_like, example)
+        return lax.cond(
+            index < settings["rows"], update, lambda *_: (state, nothing), state, row(index)
+        )
+
+    return lax.scan(unless_padding, state, jnp.arange(length, dtype=jnp.int32))[1]
+
+
+@kernel_for
+def _rows_kernel(pointwise: Pointwise, form: Any, scalar: bool, wide: bool) -> Kernel:
+    def one_by_one(vectors: Array, count: Array, columns: Any, settings: Settings) -> Array:
+        def update(_: None, vector: Array) -> tuple[None, Array]:
+            return None, pointwise(form, vector, columns, settings)
+
+        return row_by_row(update, None, vectors, {"rows": count})
+
+    def all_at_once(vectors: Array, _: Array, columns: Any, settings: Settings) -> Array:
+        return jax.vmap(lambda vector: pointwise(form, vector, columns, settings))(vectors)
+
+    return Kernel(all_at_once if wide else one_by_one, x64=True, scalar=scalar and not wide)
+
+
+def _as_function(pointwise: Pointwise, form: Any, sources: tuple[int, ...], vector: Array) -> Any:
+    """The rows as a function of the varying entries, and those entries."""
+    first = np.array([sources.index(source) for source in range(max(sources) + 1)])
+    return lambda at, *data: pointwise(form, Values(vector, at, sources), *data), vector[first]
+
+
+@kernel_for
+def _forward_kernel(
+    pointwise: Pointwise, form: Any, sources: tuple[int, ...], scalar: bool, wide: bool
+) -> Kernel:
+    """The rows, followed by their derivatives along each of some directions."""
+
+    def scores(vector: Array, directions: Array, *data: Any) -> Array:
+        rows, point = _as_function(pointwise, form, sources, vector)
+
+        def along(direction: Array) -> tuple[Array, Array]:
+            return jax.jvp(lambda at: rows(at, *data), (point,), (direction,))
+
+        return jnp.vstack(jax.vmap(along, out_axes=(None, 0))(directions))
+
+    batched = jax.vmap(scores, (0, None, None, None))
+    return Kernel(batched if wide else scores, x64=True, scalar=scalar and not wide)
+
+
+@kernel_for
+def _reverse_kernel(pointwise: Pointwise, form: Any, sources: tuple[int, ...]) -> Kernel:
+    def total(vector: Array, weights: Array, columns: Any, settings: Settings) -> Any:
+        rows, point = _as_function(pointwise, form, sources, vector)
+        return jax.value_and_grad(
+            lambda at: jnp.where(weights != 0, weights * rows(at, columns, settings), 0).sum()
+        )(point)
+
+    return Kernel(total, x64=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """`pointwise(form, values, columns, settings)` gives the log-likelihood of each row.
+
+    `form` is what the code is compiled for, and `values` are those of `names`. No derivative is
+    taken by those in `fixed`. Rows of different `clusters` are taken as independent. `detail`
+    holds the same data without merged rows.
+    """
+
+    pointwise: Pointwise
+    form: Any
+    names: tuple[str, ...]
+    columns: Any
+    clusters: np.ndarray
+    settings: Settings = field(default_factory=dict)
+    constant: float = 0.0
+    scalar: bool = True
+    least_length: int = 0
+    is_penalty: bool = False
+    fixed: frozenset[str] = frozenset()
+    weights: np.ndarray | None = None
+    detail: Callable[[], list["Term"]] | None = None
+    _on_device: dict[Any, Any] = field(default_factory=dict, repr=False)  # Copies share it.
+
+    @property
+    def rows(self) -> int:
+        return len(self.clusters)
+
+    @property
+    def length(self) -> int:
+        return padded_length(max(self.rows, self.least_length))
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return [name for name in dict.fromkeys(self.names) if name not in self.fixed]
+
+    @cached_property
+    def sources(self) -> tuple[int, ...]:
+        places = {name: index for index, name in enumerate(self.varying)}
+        return tuple(places.get(name, -1) for name in self.names)
+
+    @property
+    def has_many_unknowns(self) -> bool:
+        return len(self.varying) > MANY_INPUTS
+
+    def all_settings(self, settings: Settings) -> Settings:
+        merged = {name: np.asarray(v, float) for name, v in {**self.settings, **settings}.items()}
+        return merged | {"rows": np.int32(self.rows)}
+
+    def _data(self, settings: Settings, device: Any) -> tuple[Any, Settings]:
+        key = (device, *settings.items())
+        with in_double_precision():
+            if device not in self._on_device:
+                self._on_device[device] = jax.device_put(padded(self.columns, self.length), device)
+            if key not in self._on_device:
+                self._on_device[key] = jax.device_put(self.all_settings(settings), device)
+        return self._on_device[device], self._on_device[key]
+
+    def _width(self, sets: int, outputs: int) -> int:
+        return min(padded_length(sets), max(BATCH, WIDE_CELLS // (self.length * outputs)))
+
+    def evaluate(
+        self, vectors: np.ndarray, settings: Settings, device: Any, wide: bool
+    ) -> np.ndarray:
+        """The rows at each of `vectors`: one after another, or if `wide` at once, as suits a GPU."""
+        kernel, data = (
+            _rows_kernel(self.pointwise, self.form, self.scalar, wide),
+            self._data(settings, device),
+        )
+
+        def batch(some: np.ndarray, count: Any) -> np.ndarray:
+            return np.asarray(kernel(some, count, *data, device=device))[:, : self.rows]
+
+        return in_batches(batch, vectors, self._width(len(vectors), 1) if wide else BATCH)
+
+    def scores(
+        self, vectors: np.ndarray, settings: Settings, device: Any, wide: bool
+    ) -> np.ndarray:
+        """For each of `vectors`, the rows and then their derivatives by each of `varying`."""
+        if not self.varying:
+            return self.evaluate(vectors, settings, device, wide)[:, None]
+        kernel = _forward_kernel(self.pointwise, self.form, self.sources, self.scalar, wide)
+        size, data = len(self.varying), self._data(settings, device)
+        width = BATCH if self.has_many_unknowns else size
+
+        def along(directions: np.ndarray) -> np.ndarray:
+            def call(some: np.ndarray, _: Any = None) -> np.ndarray:
+                return np.asarray(kernel(some, directions, *data, device=device))[..., : self.rows]
+
+            if wide:
+                return in_batches(call, vectors, self._width(len(vectors), width))
+            return np.stack([call(vector) for vector in vectors])
+
+        first, *rest = (along(np.eye(width, size, start)) for start in range(0, size, width))
+        return np.concatenate([first, *(part[:, 1:] for part in rest)], axis=1)[:, : 1 + size]
+
+    def gradient(self, vector: np.ndarray, settings: Settings, device: Any) -> np.ndarray:
+        """The weighted total, and then its derivatives, in reverse mode."""
+        weights = np.zeros(self.length)
+        weights[: self.rows] = 1 if self.weights is None else self.weights
+        kernel = _reverse_kernel(self.pointwise, self.form, self.sources)
+        data = self._data({**settings, REVERSE: 1}, device)
+        return np.append(*kernel(vector, weights, *data, device=device))

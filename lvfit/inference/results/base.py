@@ -1,0 +1,236 @@
+"""What every fit offers: estimates, further intervals, a bootstrap and a posterior."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lvfit.core.errors import ComputationError, choose
+from lvfit.core.estimates import Estimate
+from lvfit.core.files import PathLike, output_file, plain, refuse_replacing
+from lvfit.core.parameters import Parameterised
+from lvfit.core.reports import Report
+from lvfit.core.text import number, table
+from lvfit.inference.likelihood_function import LogLikelihood
+from lvfit.inference.optimise.lbfgs import minimise
+from lvfit.inference.optimise.objective import Objective
+from lvfit.inference.optimise.search import Optimum, off_the_boundary
+from lvfit.inference.uncertainty import bootstrap, quantities
+from lvfit.inference.uncertainty.profile import Uncertainty
+from lvfit.series import schema
+from lvfit.series.write import write_netcdf
+
+Derived = Callable[[Mapping[str, Any]], Any]
+FIT_FORMAT_VERSION = 2
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result(Report):
+    """`values` is the optimum itself, with every parameter, even one that the data leave open."""
+
+    status: str
+    log_likelihood: float
+    observations: int
+    parameters: dict[str, Estimate]
+    values: dict[str, float]
+    free: tuple[str, ...]
+    stride: float
+    notes: list[str]
+    effective_unknowns: float  # Fewer than `free` where there are penalties.
+    known_uncertainty: Uncertainty | None = None  # A result from a file works it out again.
+
+    @staticmethod
+    def fields_of(uncertainty: Uncertainty) -> dict[str, Any]:
+        optimum = uncertainty.optimum
+        return {
+            "known_uncertainty": uncertainty,
+            "effective_unknowns": uncertainty.effective_unknowns,
+            "status": "converged" if optimum.converged else "failed",
+            "log_likelihood": optimum.log_likelihood,
+            "observations": optimum.objective.observations,
+            "values": optimum.values,
+            "free": tuple(unknown.name for unknown in optimum.objective.free),
+            "stride": optimum.objective.settings["stride"],
+        }
+
+    def _objective(self) -> Objective:
+        raise NotImplementedError
+
+    def _stored(self) -> tuple[xr.Dataset, dict[str, Any]]:
+        """The data, and the fields that this kind of result adds."""
+        raise NotImplementedError
+
+    def _derived(self) -> dict[str, Derived]:
+        """Quantities that a bootstrap or a posterior reports without being asked."""
+        return {}
+
+    @property
+    def _declaring(self) -> type[Parameterised] | None:
+        """The class that says which parameters are arrays."""
+        return None
+
+    def _taking_arrays(self, derived: Mapping[str, Derived]) -> dict[str, Derived]:
+        """These functions of the parameters, which then also see each array whole."""
+        kind = self._declaring
+        if kind is None or len(kind.flat_names) == len(kind.declared):
+            return dict(derived)
+
+        def whole(values: Mapping[str, Any]) -> dict[str, Any]:
+            vector = np.array([values[name] for name in kind.flat_names])
+            return {**values, **kind.from_vector(vector).parameters}
+
+        return {name: lambda p, f=function: f(whole(p)) for name, function in derived.items()}  # type: ignore[misc]
+
+    @property
+    def _robust(self) -> bool:
+        return True
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        if self.status != "converged":
+            raise ComputationError("this fit failed, so nothing can be derived from it")
+        if self.known_uncertainty is not None:
+            return self.known_uncertainty
+        held = {name: value for name, value in self.values.items() if name not in self.free}
+        objective = self._objective().fixing(held).with_settings(stride=self.stride)
+        point = off_the_boundary(objective, objective.point(self.values))
+        slope = objective.slope(point)
+        hessian = objective.hessian(point, slope.information())
+        return Uncertainty(Optimum(objective, point, slope.value, True, hessian), self._robust)
+
+    @property
+    def aicc(self) -> float:
+        """Comparable between fits of the same data by the same method."""
+        size, spare = self.effective_unknowns, self.observations - self.effective_unknowns - 1
+        correction = 2 * size * (size + 1) / spare if spare > 0 else np.inf
+        return 2 * size - 2 * self.log_likelihood + correction
+
+    def interval(self, quantity: Derived) -> Estimate:
+        """The profile interval of a function of the parameters, such as `lambda p: 1 / p["h"]`."""
+        values = self.uncertainty.optimum.objective.values
+        function = self._taking_arrays({"": quantity})[""]
+        return self.uncertainty.of_quantity(
+            quantities.of_black_box(lambda at: function(values(at)))
+        )
+
+    def profile(self, name: str, values: Any) -> pd.Series:
+        """The highest log-likelihood with one parameter held at each of `values`."""
+        objective = self.uncertainty.optimum.objective
+        unknown = objective.free[self.free.index(choose("free parameter", name, self.free))]
+        found, last = {}, {True: self.values, False: self.values}
+        for value in sorted(
+            map(unknown.checked, values),
+            key=lambda v: abs(unknown.coordinate(v) - unknown.coordinate(self.values[name])),
+        ):
+            held, side = objective.fixing({name: value}), value > self.values[name]
+            minimum = minimise(held, held.point(last[side], inside=0.05))
+            found[value], last[side] = -minimum.value, held.values(minimum.point)
+        return pd.Series(found, name="log_likelihood").rename_axis(name).sort_index()
+
+    def bootstrap(self, repeats: int = 200, seed: int = 0, **derived: Derived) -> xr.Dataset:
+        """Refits with runs, blocks of time or trials resampled. `lvfit.intervals` sums it up."""
+        return bootstrap.resample(
+            self.uncertainty.optimum, repeats, seed, self._derived() | self._taking_arrays(derived)
+        )
+
+    def posterior(
+        self,
+        priors: Mapping[str, Callable[[Any], Any]] | None = None,
+        *,
+        chains: int = 4,
+        draws: int = 1000,
+        warmup: int = 500,
+        seed: int = 0,
+        **derived: Derived,
+    ) -> xr.Dataset:
+        """Draws by NUTS over (chain, draw). Each variable's attributes hold R-hat and ESS."""
+        from lvfit.inference.uncertainty.posterior import sample
+
+        sizes = (chains, draws, warmup)
+        return sample(
+            self.uncertainty.optimum,
+            priors or {},
+            *sizes,
+            seed,
+            self._derived() | self._taking_arrays(derived),
+        )
+
+    def log_likelihood_function(self) -> LogLikelihood:
+        """A plain JAX function of a dict of parameters. Those left out keep their fitted values.
+
+        It can be jitted, mapped and differentiated. Use it under `jax.enable_x64()`.
+        """
+        objective = self.uncertainty.optimum.objective.with_settings(stride=self.stride / 4)
+        start = {name: self.values[name] for name in self.free}
+        return LogLikelihood(objective, start, self.values, self._declaring)
+
+    def to_pandas(self) -> pd.DataFrame:
+        rows = {name: estimate.to_dict() for name, estimate in self.parameters.items()}
+        return pd.DataFrame.from_dict(rows, orient="index", dtype=float).rename_axis("parameter")
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(
+            {
+                "status": self.status,
+                "observations": self.observations,
+                "log_likelihood": self.log_likelihood,
+                "aicc": self.aicc,
+                "parameters": self.parameters,
+                "notes": self.notes,
+            }
+        )
+
+    def record(self) -> dict[str, Any]:
+        """Everything but the data, in JSON's types, with infinite values kept."""
+        kept = (
+            "status",
+            "log_likelihood",
+            "observations",
+            "values",
+            "free",
+            "stride",
+            "notes",
+            "effective_unknowns",
+        )
+        common = {name: getattr(self, name) for name in kept} | {
+            "parameters": plain(self.parameters)
+        }
+        return {"kind": type(self).__name__, **common, **self._stored()[1]}
+
+    def save(self, path: PathLike) -> Path:
+        """Write the fit with its data to a `.nc` file, which `lvfit.read` opens."""
+        file = output_file(path, (".nc",))
+        refuse_replacing(file, self._stored()[0].encoding.get("source"))
+        record = {
+            "fit_format_version": FIT_FORMAT_VERSION,
+            "versions": schema.versions(),
+            **self.record(),
+        }
+        write_netcdf(self._stored()[0].assign_attrs(fit=json.dumps(record, default=plain)), file)
+        return file
+
+    def _table(self) -> str:
+        def row(name: str, found: Estimate) -> tuple[str, str, str]:
+            endless = found.estimate is None and found.lower and found.upper is None
+            value = "unbounded" if endless else number(found.estimate)
+            return (
+                (name, value, found.interval)
+                if name in self.free
+                else (name, number(self.values[name]), "fixed")
+            )
+
+        return table(
+            [
+                ("parameter", "estimate", "95% interval"),
+                *(row(*item) for item in self.parameters.items()),
+            ]
+        )
+
+    def _quality(self) -> str:
+        return f"log-likelihood {self.log_likelihood:,.3f}, AICc {self.aicc:,.2f}"

@@ -1,0 +1,172 @@
+"""The result of fitting a functional response to feeding trials."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from lvfit.core.devices import in_double_precision
+from lvfit.core.errors import InputError
+from lvfit.core.estimates import Estimate
+from lvfit.core.files import plain
+from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.text import counted, number, table
+from lvfit.equations.responses import PARAMETERS, Response, response_named, through
+from lvfit.inference.likelihoods import trials as feeding
+from lvfit.inference.optimise.objective import Objective
+from lvfit.inference.optimise.terms import padded, padded_length
+from lvfit.inference.optimise.unknowns import Unknown, checked_values, of_parameters
+from lvfit.inference.results.base import Result
+from lvfit.series import schema
+from lvfit.series.trials import COLUMNS, Trials
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One parameter in `group` less that in `reference`, with a likelihood-ratio p-value."""
+
+    parameter: str
+    group: str
+    reference: str
+    difference: Estimate
+    p_value: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def _amounts(**given: Any) -> tuple[np.ndarray, ...]:
+    try:
+        arrays = np.broadcast_arrays(*(np.asarray(values, float) for values in given.values()))
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{', '.join(given)} must be numbers of matching shapes: {error}"
+        ) from None
+    for name, values in zip(given, arrays, strict=True):
+        if (faulty := ~(np.isfinite(values) & (values >= 0))).any():
+            raise InputError(f"{name} must be finite and at least 0, not {values[faulty][0]:g}")
+    return arrays
+
+
+@kernel_for
+def _share_kernel(form: feeding.Design) -> Kernel:
+    return Kernel(
+        lambda values, *data: feeding.shares(form, values, *data)[0], x64=True, scalar=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ResponseFit(Result):
+    """With groups, `parameters` are those of all trials pooled, and `groups` holds each one's."""
+
+    form: str
+    noise: str
+    trials: Trials
+    groups: dict[str, "ResponseFit"]
+    differences: list[Difference]
+    free_runs: dict[str, list[float]] | None = None  # For agents: the kills in their own runs.
+
+    @property
+    def _robust(self) -> bool:
+        return self.noise not in feeding.PLAIN_NOISES
+
+    def _objective(self) -> Objective:
+        return objective_of(response_named(self.form), self.trials, self.noise, {})
+
+    def rate(self, prey: Any, predators: Any = 1) -> np.ndarray:
+        """Kills per predator per unit time."""
+        with in_double_precision():
+            prey, predators = map(jnp.asarray, _amounts(prey=prey, predators=predators))
+            rivals = jnp.maximum(predators - 1, 0)
+            return np.asarray(response_named(self.form).rate(self.values, prey, predators, rivals))
+
+    def expected(self, offered: Any, predators: Any = 1, duration: Any = 1) -> np.ndarray:
+        """The mean number eaten in a trial, allowing for depletion if the trials had it."""
+        given = _amounts(offered=offered, predators=predators, duration=duration)
+        columns = dict(zip(("offered", "predators", "duration"), map(np.ravel, given), strict=True))
+        form = feeding.Design(response_named(self.form), self.trials.replaced, False)
+        values, rows = np.array([self.values[name] for name in form.parameters]), given[0].size
+        settings = {"stride": np.float64(0.1), "rows": np.int32(rows)}
+        shares = np.exp(_share_kernel(form)(values, padded(columns, padded_length(rows)), settings))
+        return given[0] * np.nan_to_num(shares[:rows].reshape(given[0].shape))
+
+    def _stored(self) -> tuple[xr.Dataset, dict[str, Any]]:
+        columns = {name: ("trial", getattr(self.trials, name)) for name in COLUMNS}
+        return xr.Dataset(columns, attrs=schema.attributes({})), {
+            "form": self.form,
+            "noise": self.noise,
+            "trials": plain(asdict(self.trials)),
+            "groups": {label: group.record() for label, group in self.groups.items()},
+            "differences": plain(self.differences),
+            "free_runs": self.free_runs,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        first = {
+            "status": self.status,
+            "form": self.form,
+            "noise": self.noise,
+            "replaced": self.trials.replaced,
+        }
+        groups = {"groups": self.groups, "differences": self.differences} if self.groups else {}
+        return plain(first | super().to_dict() | groups | {"free_runs": self.free_runs})
+
+    def __str__(self) -> str:
+        design = "replaced" if self.trials.replaced else "depleted"
+        lines = [
+            f"{self.form} response, prey {design}, {self.noise} noise: {self.status}",
+            f"{counted(self.observations, 'trial')}{', pooled' * bool(self.groups)}, "
+            f"{self._quality()}",
+            self._table(),
+        ]
+        for label, group in self.groups.items():
+            lines += [
+                f"{label}: {counted(group.observations, 'trial')}, {group._quality()}",
+                group._table(),
+            ]
+        if self.free_runs:
+            prey, predators, rates = (self.free_runs[name] for name in ("prey", "predator", "rate"))
+            in_trials = self.rate(prey, np.median(self.trials.predators))
+            cells = [
+                list(map(number, row))
+                for row in zip(prey, in_trials, rates, predators, strict=True)
+            ]
+            header = ["prey", "in trials", "in free runs", "predators then"]
+            lines += ["Kills per predator per unit time", table([header, *cells])]
+        if self.differences:
+            rows = [
+                (
+                    row.parameter,
+                    f"{row.group} less {row.reference}",
+                    number(row.difference.estimate),
+                    row.difference.interval,
+                    number(row.p_value, 2),
+                )
+                for row in self.differences
+            ]
+            lines += [
+                "Differences",
+                table([("parameter", "groups", "estimate", "95% interval", "p"), *rows]),
+            ]
+        return "\n".join([*lines, *(f"- {note}" for note in self.notes)])
+
+
+def guess_for(response: Response, trials: Trials, saturation: float) -> dict[str, float]:
+    rate = max(trials.eaten.sum(), 0.5) / (trials.predators @ trials.duration)
+    return through(response, trials.offered.mean(), trials.predators.mean(), rate, saturation)
+
+
+def objective_of(
+    response: Response, trials: Trials, noise: str, fix: Mapping[str, float]
+) -> Objective:
+    declared = {name: PARAMETERS[name] for name in response.parameters}
+    unknowns = [
+        *of_parameters(declared, guess_for(response, trials, 0.3)),
+        Unknown(feeding.DISPERSION, "deviation", 0.2),
+    ]
+    fixed = {feeding.DISPERSION: 0.0} if noise in feeding.PLAIN_NOISES else {}
+    term = replace(feeding.term(response, trials, noise), fixed=frozenset(fixed))
+    return Objective([term], unknowns, len(trials), fixed | checked_values(unknowns, fix))

@@ -1,0 +1,79 @@
+"""Opens a saved fit. Opening one never runs code that the file names."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lvfit.core.errors import InputError
+from lvfit.core.estimates import Estimate, Threshold
+from lvfit.equations.model import Equations
+from lvfit.equations.models import as_equations
+from lvfit.inference.diagnostics.checks import Check
+from lvfit.inference.options import Options
+from lvfit.inference.results.base import FIT_FORMAT_VERSION
+from lvfit.inference.results.response_fit import Difference, ResponseFit
+from lvfit.inference.results.series_fit import Fit
+from lvfit.series.trials import Trials
+
+
+def _trials(record: dict[str, Any]) -> Trials:
+    arrays: dict[str, Any] = {
+        name: np.array(value) for name, value in record.items() if isinstance(value, list)
+    }
+    return Trials(**(record | arrays | {"notes": record["notes"]}))
+
+
+def _fields(record: dict[str, Any]) -> dict[str, Any]:
+    fields = {
+        name: value
+        for name, value in record.items()
+        if name not in ("kind", "versions", "fit_format_version")
+    }
+    return fields | {
+        "effective_unknowns": record.get(
+            "effective_unknowns", len(record["free"])
+        ),  # Since version 2.
+        "parameters": {name: Estimate(**ends) for name, ends in record["parameters"].items()},
+        "free": tuple(record["free"]),
+        "trials": record["trials"] and _trials(record["trials"]),
+    }
+
+
+def _response(record: dict[str, Any]) -> ResponseFit:
+    differences = [
+        Difference(**(row | {"difference": Estimate(**row["difference"])}))
+        for row in record["differences"]
+    ]
+    groups = {label: _response(group) for label, group in record["groups"].items()}
+    return replace(ResponseFit(**_fields(record)), groups=groups, differences=differences)
+
+
+def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | ResponseFit:
+    """`equations` supplies a class of the user's own, which the file cannot hold."""
+    series = dataset.drop_encoding()
+    series.attrs = dict(series.attrs)
+    record = json.loads(series.attrs.pop("fit"))
+    if record["fit_format_version"] > FIT_FORMAT_VERSION:
+        raise InputError(
+            f"this fit has format version {record['fit_format_version']}; upgrade lvfit"
+        )
+    if record["kind"] == ResponseFit.__name__:
+        return _response(record)
+    if equations is None:
+        try:
+            equations = as_equations(record["name"])
+        except InputError:
+            equations = None
+    elif equations.name != record["name"] or not set(equations.flat_names) <= set(record["values"]):
+        raise InputError(f"this is a fit of {record['name']}, not of {equations.name}")
+    restored: dict[str, Any] = {
+        "threshold": Threshold(**record["threshold"]),
+        "checks": [
+            Check(check["horizon"], Threshold(**check["hopf"])) for check in record["checks"]
+        ],
+        "options": Options(**(record["options"] | {"device": "cpu"})),
+    }
+    return Fit(**(_fields(record) | restored), series=series, definition=equations)

@@ -1,0 +1,1 @@
+"""Intervals: by profile likelihood, by the bootstrap and from the posterior."""

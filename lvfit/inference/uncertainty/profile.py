@@ -1,0 +1,346 @@
+"""95% intervals by profile likelihood, widened or narrowed by the sandwich estimate."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from lvfit.core.estimates import Estimate
+from lvfit.inference.optimise.lbfgs import inverse_root, minimise
+from lvfit.inference.optimise.objective import Objective, Slope
+from lvfit.inference.optimise.search import Optimum, polish
+from lvfit.inference.uncertainty.quantities import Quantity, coordinate
+
+REACH = 7.0  # An interval that passes this distance, a factor of 1,000, is open.
+ENOUGH_CLUSTERS = 6
+ONE_CLUSTER = 0.25  # Degrees of freedom below which a sandwich is one outlier, not a variance.
+ENOUGH_OBSERVATIONS = 200
+
+
+class BetterOptimum(Exception):
+    """A profile came upon a higher likelihood than the fit's."""
+
+    def __init__(self, point: np.ndarray) -> None:
+        self.point = point
+
+
+@dataclass(frozen=True)
+class _Constrained:
+    """The objective with a quadratic penalty on a quantity's distance from `target`.
+
+    Wherever the minimum lands, it is an exact point of the quantity's profile.
+    """
+
+    objective: Objective
+    quantity: Quantity
+    target: float
+    weight: float
+
+    def value(self, point: np.ndarray) -> float:
+        miss = self.quantity(point)[0] - self.target
+        return (
+            self.objective.value(point) + self.weight * miss**2 / 2 if np.isfinite(miss) else np.inf
+        )
+
+    def slope(self, point: np.ndarray) -> Slope:
+        value, gradient, information = self.objective.slope(point)
+        level, normal = self.quantity(point)
+        if not np.isfinite(level + normal.sum()):
+            return Slope(np.inf, gradient, information)
+        miss = level - self.target
+        return Slope(
+            value + self.weight * miss**2 / 2,
+            gradient + self.weight * miss * normal,
+            lambda: information() + self.weight * np.outer(normal, normal),
+        )
+
+
+class _ProfilePoint(NamedTuple):
+    distance: float
+    root: float  # The square root of the deviance.
+    point: np.ndarray
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Intervals around an optimum. With `robust` off, the likelihood is taken at its word."""
+
+    optimum: Optimum
+    robust: bool = True
+    wald: bool = False  # Take the likelihood as quadratic.
+    stops_at_better: bool = False  # Raise `BetterOptimum` on finding one.
+
+    @cached_property
+    def inverse_hessian(self) -> np.ndarray:
+        root = inverse_root(self.optimum.hessian, 1e-4)
+        return root @ root.T
+
+    @cached_property
+    def _scores(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.optimum.objective.scores(self.optimum.point)
+
+    @cached_property
+    def _as_wald(self) -> "Uncertainty":
+        return replace(self, wald=True)
+
+    @cached_property
+    def _penalty_curvature(self) -> np.ndarray:
+        penalties, hessian = self.optimum.objective.part(penalties=True), self.optimum.hessian
+        return (
+            penalties.hessian(self.optimum.point, abs(hessian)) if penalties.terms else 0 * hessian
+        )
+
+    @cached_property
+    def effective_unknowns(self) -> float:
+        """The trace of the hat matrix: a penalty makes its parameters count for less than one."""
+        held_back = np.trace(self.inverse_hessian @ self._penalty_curvature)
+        penalised = sum(unknown.penalised for unknown in self.optimum.objective.free)
+        return len(self.optimum.point) - float(np.clip(held_back, 0, penalised))
+
+    def _sandwich(self, direction: np.ndarray) -> tuple[float, float]:
+        """The variance between clusters along a unit direction, and its degrees of freedom."""
+        scores, clusters = self._scores
+        along = scores @ direction
+        share = np.bincount(clusters, along**2) + 1e-300
+        share /= share.sum()
+        variance = (np.bincount(clusters, along) ** 2 / (1 - np.minimum(share, 0.75))).sum()
+        variance += direction @ self._penalty_curvature @ direction  # As in a posterior.
+        return float(variance), float(1 / (share @ share) - 1)
+
+    @cached_property
+    def _local_covariance(self) -> np.ndarray:
+        """Along a nearly flat direction the likelihood is not quadratic, and a sandwich blows up."""
+        root = inverse_root(self.optimum.hessian, 0.1)
+        return root @ root.T
+
+    def _direction(self, gradient: np.ndarray, local: bool = False) -> np.ndarray:
+        """The step that raises the quantity most for a deviance of 1."""
+        direction = (self._local_covariance if local else self.inverse_hessian) @ (
+            gradient / np.abs(gradient).max()
+        )
+        return direction / np.sqrt(direction @ gradient / np.abs(gradient).max())
+
+    def _is_regular(self, direction: np.ndarray, gradient: np.ndarray) -> bool:
+        """Whether the data determine the quantity well, away from any limit."""
+        point, reflected = self.optimum.point, self.optimum.objective.reflected
+        shares = gradient * direction / (gradient @ direction)
+        at_limit = reflected & (shares > 0.3) & (point < 2 * np.abs(direction))
+        return (
+            np.abs(direction[~reflected | (shares > 0.3)]).max(initial=0) < 0.5
+            and not at_limit.any()
+        )
+
+    @cached_property
+    def _overall_inflation(self) -> float:
+        pairs = [(self._direction(axis, True), axis) for axis in np.eye(len(self.optimum.point))]
+        found = [self._sandwich(d)[0] for d, axis in pairs if self._is_regular(d, axis)]
+        return float(np.median(found)) if found else 1.0
+
+    def critical_root(self, gradient: np.ndarray) -> float:
+        """The square root of the deviance at which this quantity's interval ends."""
+        if not self.robust:
+            return float(ndtri(0.975))
+        direction, objective = self._direction(gradient, True), self.optimum.objective
+        inflation, freedom = self._sandwich(direction)
+        plenty = freedom >= ENOUGH_CLUSTERS and objective.observations >= ENOUGH_OBSERVATIONS
+        if freedom < ONE_CLUSTER or not self._is_regular(direction, gradient):
+            inflation, plenty = self._overall_inflation, False
+        if plenty:
+            return float(stdtrit(freedom, 0.975) * np.sqrt(max(inflation, 0.1)))
+        # A sandwich from little data runs low, so here it may only widen an interval.
+        freedom = max(objective.observations - self.effective_unknowns, 1)
+        shrinkage = objective.observations / freedom  # Fitted variances run low by this factor.
+        return float(stdtrit(freedom, 0.975) * np.sqrt(max(inflation, shrinkage)))
+
+    def _root(self, point: np.ndarray) -> float:
+        deviance = 2 * (self.optimum.objective.value(point) - self.optimum.value)
+        if deviance < -0.1 and self.stops_at_better:
+            raise BetterOptimum(point)
+        return float(np.sqrt(max(deviance, 0)))
+
+    def end(self, quantity: Quantity, side: int, limit: float) -> float | None:
+        """The interval's upper (`side` 1) or lower (-1) end, or None if it reaches `limit`."""
+        best = self.optimum.point
+        centre, gradient = quantity(best)
+        room = side * (limit - centre)
+        if not (room > 0 and np.isfinite(gradient).all() and gradient.any()):
+            return None
+
+        def distance(point: np.ndarray) -> float:
+            return side * (quantity(point)[0] - centre)
+
+        critical = self.critical_root(gradient)
+        step = side * critical * self._direction(gradient)
+        if self.wald:
+            reach = abs(gradient @ step)
+            return centre + side * reach if reach < room else None
+        # With few data, a Wald step can match the profile's height by coincidence.
+        plenty = self.optimum.objective.observations >= ENOUGH_OBSERVATIONS
+        if plenty and np.abs(step).max() < 1 and 0 < distance(best + step) < 0.8 * room:
+            ratio = self._root(best + step) / critical
+            if (
+                abs(ratio - 1) < 0.02 + 0.03 * self.robust
+            ):  # The likelihood is as good as quadratic.
+                return centre + side * distance(best + step / ratio)
+        step /= max(1, np.abs(step).max())
+        first = distance(best + step)
+        first = first if 0 < first < np.inf else abs(gradient @ step)
+        found = self._follow_profile(
+            quantity, centre, side, critical, room, _ProfilePoint(first, np.nan, best + step)
+        )
+        return None if found is None else centre + side * found
+
+    def _follow_profile(
+        self,
+        quantity: Quantity,
+        centre: float,
+        side: int,
+        critical: float,
+        room: float,
+        guess: _ProfilePoint,
+    ) -> float | None:
+        """Follow the profile outward until it crosses `critical`, and return the distance."""
+        objective, hessian = self.optimum.objective, self.optimum.hessian
+        inner, outer, aim, trend = (
+            _ProfilePoint(0.0, 0.0, self.optimum.point),
+            None,
+            guess.distance,
+            guess,
+        )
+        closeness = 0.25 if self.robust else 0.03
+        gradient = quantity(self.optimum.point)[1]
+        easy = objective.observations >= 5 * ENOUGH_OBSERVATIONS
+        easy &= self._is_regular(2 * self._direction(gradient), gradient)
+        for _ in range(20):
+            aim = min(aim, room)
+            constrained = _Constrained(
+                objective, quantity, centre + side * aim, (10 * critical / aim) ** 2
+            )
+            share = (aim - inner.distance) / (trend.distance - inner.distance)
+            starts = [inner.point + share * (trend.point - inner.point), inner.point]
+            start = min(starts, key=constrained.value)
+            start = np.where(objective.reflected & (np.abs(start) < 1e-3), 1e-3, start)
+            normal = np.nan_to_num(quantity(start)[1])
+            curvature = hessian + constrained.weight * np.outer(normal, normal)
+            tolerance = closeness / (100 if easy else 2500)
+            found = minimise(constrained, start, tolerance, curvature, restarts=6, trusted=easy)
+            if not np.isfinite(found.value):
+                return None  # What cannot be computed cannot be ruled out.
+            reached = side * (quantity(found.point)[0] - centre)
+            latest = _ProfilePoint(reached, self._root(found.point), found.point)
+            if abs(latest.root - critical) < closeness and reached > 0:
+                # Near its end the root follows a power of the distance, given by the multiplier.
+                power = constrained.weight * (aim - reached) * reached / latest.root**2
+                if 0.3 < power < 3 or abs(latest.root - critical) < closeness / 10:
+                    end = reached * (critical / latest.root) ** (1 / np.clip(power, 0.3, 3))
+                    if end < 0.9 * room or aim == room:
+                        return (
+                            end if end < room and (aim < room or latest.root > critical) else None
+                        )
+            if latest.root > critical:
+                outer = trend = latest
+            elif (
+                aim == room
+                or outer is None
+                and np.abs(found.point - self.optimum.point).max() > 2 * REACH
+            ):
+                return None
+            elif reached > inner.distance:
+                inner, trend = latest, outer or inner
+            if outer is None:
+                aim *= float(np.clip(1.1 * critical / max(latest.root, 1e-9), 1.2, 3))
+                continue
+            gap = outer.distance - inner.distance
+            share = (critical - inner.root) / (outer.root - inner.root)
+            if gap < 0.01 * outer.distance:
+                return inner.distance + share * gap
+            aim = (inner.distance + float(np.clip(share, 0.05, 0.95)) * gap) * 1.005
+        return outer.distance if outer else None
+
+    def of_unknown(self, index: int) -> Estimate:
+        """A parameter that the data leave open at both ends has no estimate."""
+        unknown, centre = self.optimum.objective.free[index], self.optimum.point[index]
+        limits = (0.0 if unknown.reflected else centre - REACH, centre + REACH)
+        if np.isfinite(unknown.highest):
+            limits = (limits[0], min(limits[1], unknown.coordinate(unknown.highest)))
+        # An array has too many elements to profile.
+        uncertainty = self._as_wald if unknown.in_array else self
+        low, high = (
+            uncertainty.end(coordinate(index), side, limit)
+            for side, limit in zip((-1, 1), limits, strict=True)
+        )
+        with np.errstate(divide="ignore"):
+            floor = 0.0 if unknown.reflected else -np.inf
+            ends = sorted(
+                unknown.value(np.float64(end))
+                for end in (floor if low is None else low, np.inf if high is None else high)
+            )
+            at_limit = unknown.reflected and low is None and centre < 0.01 * (high or 1)
+            estimate = unknown.value(np.float64(0.0 if at_limit else centre))
+        return Estimate(
+            None if low is None and high is None else estimate,
+            ends[0],
+            min(ends[1], unknown.highest),
+        )
+
+    def of_quantity(self, quantity: Quantity) -> Estimate:
+        """For any function of the parameters, on a scale that is logarithmic when it is large."""
+        centre, gradient = quantity(self.optimum.point)
+        if not np.isfinite(centre) or not np.isfinite(gradient).all() or not gradient.any():
+            certain = centre if np.isfinite(gradient).all() else None
+            return Estimate(centre, certain, certain)
+        direction = self._direction(gradient)
+        unit = abs(centre) + abs(gradient @ direction) / max(1, np.abs(direction).max())
+        middle = np.arcsinh(centre / unit)
+
+        def squashed(point: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = quantity(point)
+            return np.arcsinh(value / unit), gradient / np.hypot(value, unit)
+
+        def end(side: int) -> float | None:
+            # A quantity that keeps its sign can come no nearer than zero, so look there first.
+            if side * centre < 0 and (found := self.end(squashed, side, 0.0)) is not None:
+                return unit * np.sinh(found)
+            found = self.end(squashed, side, middle + side * REACH)
+            keeps_sign = side * centre < 0 and all(
+                quantity(point)[0] * centre > 0 for point in self.draws(200, 3)
+            )
+            return 0.0 if keeps_sign else None if found is None else unit * np.sinh(found)
+
+        return Estimate(centre, end(-1), end(1))
+
+    def draws(
+        self, count: int, spread: float = 1.0, seed: int | np.random.Generator = 0
+    ) -> np.ndarray:
+        """Points from the normal approximation, with no coordinate's deviation much above 1."""
+        root = inverse_root(self.optimum.hessian, 1.0)
+        noise = np.random.default_rng(seed).normal(size=(count, len(root)))
+        return self.optimum.point + spread * noise @ root.T
+
+
+def settled(
+    uncertainty: Uncertainty, analyse: Callable[[Uncertainty], Any]
+) -> tuple[Uncertainty, Any]:
+    """`analyse` at the optimum, starting over whenever a profile comes upon a better one."""
+    for _ in range(4):
+        try:
+            return uncertainty, analyse(replace(uncertainty, stops_at_better=True))
+        except BetterOptimum as better:
+            optimum = polish(uncertainty.optimum.objective, better.point)
+            uncertainty = replace(uncertainty, optimum=optimum)
+    return uncertainty, analyse(uncertainty)
+
+
+def all_estimates(
+    uncertainty: Uncertainty, fixed_by_user: Mapping[str, float], profiled: bool = True
+) -> dict[str, Estimate]:
+    objective, values = uncertainty.optimum.objective, uncertainty.optimum.values
+    found = {name: Estimate(value, value, value) for name, value in fixed_by_user.items()}
+    for index, unknown in enumerate(objective.free):
+        found[unknown.name] = (
+            uncertainty.of_unknown(index) if profiled else Estimate(values[unknown.name])
+        )
+    return {u.name: found[u.name] for u in objective.unknowns if u.name in found}

@@ -1,0 +1,35 @@
+"""Functions of the parameters that can have an interval."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lvfit.inference.optimise.objective import Objective
+
+Quantity = Callable[[np.ndarray], tuple[float, np.ndarray]]  # Its value and gradient at a point.
+
+
+def coordinate(index: int) -> Quantity:
+    return lambda point: (float(point[index]), np.eye(1, len(point), index)[0])
+
+
+def of_parameters(objective: Objective, names: Sequence[str], function: Quantity) -> Quantity:
+    """From a function of the vector of these parameters, which gives its own gradient."""
+
+    def quantity(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = function(objective.vector(point)[objective.places(names)])
+        return value, objective.by_coordinates(point, names, gradient)
+
+    return quantity
+
+
+def of_black_box(function: Callable[[np.ndarray], float]) -> Quantity:
+    """For a user's Python function, which JAX may be unable to trace: by central differences."""
+
+    def quantity(point: np.ndarray) -> tuple[float, np.ndarray]:
+        with np.errstate(all="ignore"):
+            steps = 1e-6 * np.eye(len(point))
+            rises = np.array([function(point + step) - function(point - step) for step in steps])
+            return float(function(point)), rises / 2e-6
+
+    return quantity

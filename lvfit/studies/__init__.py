@@ -1,0 +1,1 @@
+"""Jobs that join agents and fitted equations: a study, calibration and validation."""

@@ -1,0 +1,173 @@
+"""What a study found, as a record, as JSON and as text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from lvfit.agents.model import AgentModel
+from lvfit.assays import onset as pushing
+from lvfit.core.estimates import Estimate, Threshold
+from lvfit.core.files import plain
+from lvfit.core.reports import Report
+from lvfit.core.text import number, table
+from lvfit.equations.model import Equations
+from lvfit.equations.models import RosenzweigMacArthur
+from lvfit.equations.responses import RESPONSES
+from lvfit.equations.stability import small_cycle_period
+from lvfit.inference.results.response_fit import ResponseFit
+from lvfit.inference.results.series_fit import Fit
+from lvfit.series.summary import Summary
+
+HOLLING = RosenzweigMacArthur.name
+CLEARLY_BETTER = 10  # In AICc.
+
+
+@dataclass(frozen=True, repr=False)
+class Study(Report):
+    """`hopf` is the answer. `thresholds` sets every route to it side by side.
+
+    Thresholds are in the units of the model's own K where it has one, and otherwise in animals.
+    """
+
+    model: AgentModel
+    runs: xr.Dataset
+    summary: Summary
+    fits: dict[str, Fit]
+    refit: Fit | None
+    refit_area: int  # The refit's world, as a multiple of the model's.
+    trials: ResponseFit | None
+    hopf: Threshold
+    thresholds: dict[str, Threshold]
+    onset: pushing.Onset | None
+    kill_curve: dict[str, list[float]]
+    kills_by_predators: dict[str, list[float]]
+    swings: dict[str, list[float]]
+    regime: str
+    mean_field: Equations | None
+    notes: list[str]
+
+    @property
+    def best_fit(self) -> Fit:
+        """The fit of the study's own runs whose response describes the kills best."""
+        return best_response(self.fits)
+
+    @property
+    def response(self) -> dict[str, Any]:
+        """Holling's type II curve as the tallies give it, and the form that suits them best."""
+        holling = self.fits[HOLLING]
+        return {
+            "status": holling.status if holling.supported else "unsupported",
+            "form": "holling2",
+            "log_likelihood": holling.log_likelihood,
+            "parameters": {
+                name: holling.parameters[name] if holling.supported else Estimate()
+                for name in RESPONSES["holling2"].parameters
+            },
+            "best_form": self.best_fit.name.partition(":")[2] or "holling2",
+            "kill_curve": self.kill_curve,
+            "kills_by_predators": self.kills_by_predators,
+        }
+
+    def _theory(self) -> dict[str, Any] | None:
+        theory = self.mean_field
+        if theory is None:
+            return None
+        return {
+            "model": theory.name,
+            "parameters": theory.parameters,
+            "equilibrium": theory.equilibrium(),
+            "small_cycle_period": small_cycle_period(theory),
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        kept = (
+            "summary",
+            "hopf",
+            "thresholds",
+            "response",
+            "fits",
+            "refit",
+            "refit_area",
+            "trials",
+            "swings",
+            "regime",
+            "notes",
+        )
+        return plain(
+            {"format_version": 1, "model": self.model.name, "parameters": self.model.parameters}
+            | {name: self.runs.attrs[name] for name in ("seed", "time_unit", "device")}
+            | {name: getattr(self, name) for name in kept}
+            | {"mean_field": self._theory()}
+            | ({"onset": self.onset} if self.onset else {})
+        )
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The threshold by each route, and the answer."""
+        fields = ("parameter", "estimate", "lower", "upper", "status")
+        routes = self.thresholds | {"hopf": self.hopf}
+        rows = {route: [getattr(found, name) for name in fields] for route, found in routes.items()}
+        return pd.DataFrame.from_dict(rows, orient="index", columns=fields).rename_axis("route")
+
+    def __str__(self) -> str:
+        def dynamics(name: str, model: Equations) -> list[str]:
+            state = model.equilibrium()
+            return [
+                name,
+                "none" if state is None else ", ".join(map(number, state[:2])),
+                number(small_cycle_period(model)),
+            ]
+
+        rows = [
+            [
+                *dynamics(name, result.model),
+                f"{result.aicc:,.0f}" * (len(result.data.states) == 2),
+                result.hopf().brief,
+            ]
+            for name, result in self.fits.items()
+            if result.status == "converged"
+        ]
+        rows += (
+            [
+                [
+                    *dynamics(f"mean field ({self.mean_field.name})", self.mean_field),
+                    "",
+                    self.mean_field.hopf().brief,
+                ]
+            ]
+            if self.mean_field
+            else []
+        )
+        response = self.response
+        curve = ", ".join(
+            f"{name} = {estimate}" for name, estimate in response["parameters"].items()
+        )
+        if response["status"] == "unsupported":
+            curve = "unsupported, like the threshold; the report shows the counted kills"
+        return "\n".join(
+            [
+                f"{self.model.name}, {self.summary}",
+                table([["equations", "equilibrium", "period", "AICc", "threshold"], *rows]),
+                f"Functional response (Holling II, time in {self.model.time_unit}s): {curve}",
+                f"Dynamics: {self.regime}",
+                "Thresholds",
+                table([(source, threshold.brief) for source, threshold in self.thresholds.items()]),
+                *(f"- {note}" for note in self.notes),
+                f"Hopf threshold: {self.hopf}",
+            ]
+        )
+
+
+def best_response(fits: dict[str, Fit]) -> Fit:
+    """Holling's form, unless one that depends on the predators is clearly better."""
+    family = [
+        result
+        for name, result in fits.items()
+        if name.startswith(HOLLING) and result.status == "converged"
+    ]
+    return min(
+        family,
+        key=lambda result: result.aicc - CLEARLY_BETTER * (result.name == HOLLING),
+        default=fits[HOLLING],
+    )

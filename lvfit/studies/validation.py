@@ -1,0 +1,202 @@
+"""Holds a fitted stochastic model against runs that it was not fitted to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import signal, stats
+
+from lvfit.core.errors import InputError, valid_seed, whole
+from lvfit.core.estimates import Estimate
+from lvfit.core.files import plain
+from lvfit.core.reports import Report
+from lvfit.core.text import number, table
+from lvfit.inference.data import Data, Run
+from lvfit.inference.likelihoods.assemble import prepared
+from lvfit.inference.results.series_fit import Fit
+from lvfit.series.periods import evenly_spaced
+from lvfit.series.read import read_series
+from lvfit.series.runs import each_run, on_a_grid
+from lvfit.series.schema import species_of, with_species
+from lvfit.series.summary import coexisting, run_statistics
+
+TOLERANCE = 0.15  # A relative difference. With enough runs, every model misses by something.
+MOST_SAMPLES = 600
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`expected` is the model's value, with the range that this many runs of it would show."""
+
+    observed: float
+    expected: Estimate
+    agrees: bool | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True, repr=False)
+class Validation(Report):
+    statistics: dict[str, Agreement]
+    spectra: xr.Dataset
+    regime: str
+    simulated: xr.Dataset
+
+    def to_dict(self) -> dict[str, Any]:
+        spectra = {name: values.values for name, values in self.spectra.variables.items()}
+        return plain({"statistics": self.statistics, "spectra": spectra, "regime": self.regime})
+
+    def to_pandas(self) -> pd.DataFrame:
+        rows = {
+            name: {"observed": one.observed, **one.expected.to_dict(), "agrees": one.agrees}
+            for name, one in self.statistics.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("statistic")
+
+    def __str__(self) -> str:
+        words = {True: "agrees", False: "DIFFERS", None: "cannot tell"}
+        rows = [
+            (
+                name.replace("_", " "),
+                number(agreement.observed),
+                str(agreement.expected),
+                words[agreement.agrees],
+            )
+            for name, agreement in self.statistics.items()
+        ]
+        return (
+            "The fitted model against held-out runs\n"
+            f"{table([('', 'held-out runs', 'fitted model', ''), *rows])}\nDynamics: {self.regime}"
+        )
+
+
+def _spectra(series: xr.Dataset, spacing: float, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Welch's spectrum of each run's prey. NaN for a run that is too short."""
+    time, rows = series["time"].values, []
+    frequency = np.fft.rfftfreq(length, spacing)[1:]
+    for run in each_run(series, species_of(series)):
+        prey, *others = run.columns.values()
+        end, seen = coexisting(prey, *others), np.isfinite(prey)
+        seen[end:] = False
+        grid = (
+            np.arange(time[seen][0], time[seen][-1] + spacing / 2, spacing)
+            if seen.any()
+            else np.empty(0)
+        )
+        long_enough = len(grid) >= length
+        rows.append(
+            signal.welch(np.interp(grid, time[seen], prey[seen]), 1 / spacing, nperseg=length)[1][
+                1:
+            ]
+            if long_enough
+            else frequency * np.nan
+        )
+    return frequency, np.array(rows)
+
+
+def _agreement(
+    observed: np.ndarray, simulated: np.ndarray, random: np.random.Generator
+) -> Agreement:
+    observed, simulated = observed[np.isfinite(observed)], simulated[np.isfinite(simulated)]
+    if not len(observed) or len(simulated) < 10:
+        return Agreement(float(np.median(observed)) if len(observed) else np.nan, Estimate(), None)
+    seen, expected = float(np.median(observed)), float(np.median(simulated))
+    medians = np.median(random.choice(simulated, (1000, len(observed))), axis=1)
+    band = Estimate(expected, *np.quantile(medians, [0.025, 0.975]))
+    return Agreement(
+        seen, band, band.covers(seen) or abs(seen - expected) <= TOLERANCE * abs(expected)
+    )
+
+
+def _of_survivors(by_run: xr.Dataset, name: str) -> np.ndarray:
+    extinct = by_run["extinct"].values
+    return by_run[name].values[~extinct | extinct.all()]
+
+
+def _was_fitted(run: Run, data: Data) -> bool:
+    def shares_rows(other: Run) -> bool:
+        _, ours, theirs = np.intersect1d(run.time, other.time, return_indices=True)
+        return len(ours) > 3 and np.array_equal(
+            run.counts[ours], other.counts[theirs], equal_nan=True
+        )
+
+    return any(map(shares_rows, data.runs))
+
+
+def validate(fit: Fit, held_out: Any, runs: int = 200, seed: int = 0) -> Validation:
+    """Period, lag, means, amplitudes, spectrum and extinction risk, in the data and the model.
+
+    The model makes `runs` runs from the same starts, seen at the same times. A statistic agrees
+    if it is within sampling error, or within 15%.
+    """
+    series, runs = (
+        on_a_grid(read_series(held_out, fit.data.species)),
+        whole("runs", runs, 20, 100_000),
+    )
+    data = prepared(fit.equations, series, fit.options)
+    if any(_was_fitted(run, fit.data) for run in data.runs[:50]):
+        raise InputError(
+            "these runs were used in the fit; hold out other runs, or simulate with another seed"
+        )
+    every = 1 if data.mean_covariates else -(-series.sizes["time"] // MOST_SAMPLES)
+    series = with_species(series.isel(time=slice(None, None, every)), data.species)
+    time, random = series["time"].values.astype(float), np.random.default_rng(valid_seed(seed))
+    starts = np.array([run.counts[0] for run in data.runs])
+    starts = np.where(starts > 0, starts, np.median(fit.first_states, axis=0))
+    covariates = {
+        name: np.resize([run.covariate_at(name, time) for run in data.runs], (runs, len(time)))
+        for name in data.mean_covariates
+    }
+    simulated = fit.simulate(time, runs, seed, start=starts, covariates=covariates)
+    # Each simulated run is seen only where one of the held-out runs is.
+    like = np.arange(runs) % series.sizes["run"]
+    simulated = simulated.assign(
+        {
+            name: simulated[name].where(np.isfinite(series[name].values[like]))
+            for name in data.species
+        }
+    )
+
+    seen, made = run_statistics(series, screened=False), run_statistics(simulated, screened=False)
+    statistics = {
+        name: _agreement(_of_survivors(seen, name), _of_survivors(made, name), random)
+        for name in (
+            "period",
+            "lag",
+            *(f"{s}_{what}" for what in ("mean", "sd") for s in data.species),
+        )
+    }
+    spacing = evenly_spaced(time, time)[0]
+    length = max(4, round((time[-1] - time[0]) / spacing) // 2)
+    (frequency, power), (_, model_power) = (
+        _spectra(source, spacing, length) for source in (series, simulated)
+    )
+    centroids = [
+        spectrum @ frequency / (spectrum.sum(axis=1) + 1e-300) for spectrum in (power, model_power)
+    ]
+    statistics["spectral_centroid"] = _agreement(centroids[0], centroids[1], random)
+
+    risk, lost, size = (
+        float(made["extinct"].mean()),
+        float(seen["extinct"].mean()),
+        seen.sizes["run"],
+    )
+    ends = (
+        stats.betabinom.ppf([0.025, 0.975], size, risk * runs + 0.5, (1 - risk) * runs + 0.5) / size
+    )
+    band = Estimate(risk, *ends)
+    statistics["extinction_risk"] = Agreement(
+        lost, band, band.covers(lost) or abs(lost - risk) <= TOLERANCE / 3
+    )
+
+    def mean(power: np.ndarray) -> tuple[str, np.ndarray]:
+        usable = power[np.isfinite(power).all(axis=1)]
+        return "frequency", usable.mean(axis=0) if len(usable) else frequency * np.nan
+
+    spectra = xr.Dataset(
+        {"observed": mean(power), "model": mean(model_power)}, {"frequency": frequency}
+    )
+    return Validation(statistics, spectra, fit.regime(), simulated)

@@ -1,0 +1,1 @@
+"""Resumable grids of ensembles, here or on a cluster."""

@@ -1,0 +1,93 @@
+"""Keeps a sweep from holding pieces that came from different rules or arithmetic."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import groupby, islice
+from typing import NoReturn
+
+import numpy as np
+import xarray as xr
+
+from lvfit.core.errors import ComputationError, InputError
+from lvfit.core.progress import progress
+from lvfit.series.pieces import Piece, Store
+from lvfit.sweeps.job import Job
+from lvfit.sweeps.origin import Origin
+
+RUNS_REPEATED = 8
+Results = Iterator[tuple[Piece, xr.Dataset]]
+
+
+def _refuse(store: Store, change: str) -> NoReturn:
+    raise InputError(
+        f"cannot resume {store.folder}: {change}, so its pieces would not belong together; "
+        "restore that, or use another folder"
+    )
+
+
+def _agree(stored: xr.Dataset, again: xr.Dataset) -> bool:
+    """In what was stored for each run. Sums of real numbers may differ in their last digits."""
+    stored = stored.isel(run=slice(again.sizes["run"]))
+    by_run = {name for name, values in stored.data_vars.items() if "run" in values.dims}
+    return by_run == set(again.data_vars) and all(
+        np.allclose(stored[name], again[name], rtol=1e-9, atol=0, equal_nan=True)
+        for name in (*by_run, *again.coords)
+    )
+
+
+def _sample(store: Store) -> Iterator[Piece]:
+    """A sound piece of each cell that has one, from before any extension."""
+    before = Store.open(store.folder)
+    for _, pieces in groupby(before.pieces(), lambda piece: piece.cell):
+        yield from islice((piece for piece in pieces if not before.fault(piece)), 1)
+
+
+def check_same_numbers(
+    store: Store,
+    job: Job,
+    here: Origin,
+    is_rounded: bool,
+    compute: Callable[[Job, Iterator[Piece]], Results],
+    has_work: bool,
+) -> xr.Dataset | None:
+    """Refuse to add to a folder unless its pieces are what `job` gives now. Returns one of them.
+
+    Traced rules can be compared only under the same software. After an upgrade, some runs of every
+    cell are repeated instead.
+    """
+    stored = Origin(**store.origin or {})
+    is_same_software = (stored.lvfit, stored.jax) == (here.lvfit, here.jax)
+    if is_same_software and stored.rules != here.rules:
+        _refuse(store, "the model's rules, or a helper that they use, have changed")
+    pieces = list(islice(_sample(store), 1 if stored == here else None))
+    if not has_work or not pieces and stored in (here, Origin()):
+        return None
+    if not pieces:
+        _refuse(store, "it was started under another version of lvfit or JAX")
+    first = store.load(pieces[0])
+    stored = stored._replace(jax=stored.jax or json.loads(first.attrs["versions"])["jax"])
+    if is_rounded and (change := here.other_arithmetic(stored)):
+        _refuse(store, f"{change}, which rounds differently")
+    if store.settings["store"] == "fit":
+        if stored != here:
+            _refuse(store, "its fits are by another version of lvfit")
+        job = replace(job, settings=job.settings | {"store": "summary"})
+    parts = {piece._replace(runs=min(piece.runs, RUNS_REPEATED)): piece for piece in pieces}
+    with progress("repeating stored runs", len(parts)) as advance:
+        for part, again in compute(job, iter(parts)):
+            if not _agree(store.load(parts[part]), again):
+                _refuse(store, f"the rules now give other numbers than {parts[part].name} holds")
+            advance(1)
+    return first
+
+
+def on_one_kind_of_device(results: Results, earlier: xr.Dataset | None) -> Results:
+    kinds = set() if earlier is None else {earlier.attrs["device"].split(" x ")[-1]}
+    for piece, dataset in results:
+        kinds.add(dataset.attrs["device"].split(" x ")[-1])
+        if len(kinds) > 1:
+            raise ComputationError(
+                f"{' and '.join(sorted(kinds))} round differently; keep a sweep on one of them"
+            )
+        yield piece, dataset

@@ -1,0 +1,212 @@
+"""A grid of ensembles that survives any interruption: the same call resumes it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lvfit.agents.hardware import WORTH_A_GPU, breadth, hardware
+from lvfit.agents.model import AgentModel
+from lvfit.agents.simulate import MOST_RUNS, MOST_STEPS, as_model
+from lvfit.core.devices import local_devices
+from lvfit.core.errors import ComputationError, InputError, choose, valid_seed, whole
+from lvfit.core.files import PathLike, output_folder
+from lvfit.core.machine import require_memory
+from lvfit.core.progress import progress, say
+from lvfit.core.reports import Report
+from lvfit.core.text import counted
+from lvfit.equations.model import Equations
+from lvfit.equations.models import as_equations
+from lvfit.series.pieces import MANIFEST, Piece, Store, named, read_sweep
+from lvfit.sweeps.folder import claim, extend, tidy
+from lvfit.sweeps.job import Job
+from lvfit.sweeps.origin import Origin
+from lvfit.sweeps.resuming import check_same_numbers, on_one_kind_of_device
+
+STORES = ("series", "summary", "fit")
+MOST_PIECES = 1_000_000
+ROWS_A_PIECE = {"loop": 2**17, "array": 2**22}  # Recorded rows; a GPU wants many runs at once.
+MOST_RUNS_A_PIECE = {"loop": 64, "array": 4096}
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep(Report):
+    """Where a finished sweep lies. It is not loaded until `open`, since it may be large."""
+
+    folder: Path
+    cells: int
+    runs: int
+    computed: int
+    reused: int
+    repaired: list[str]
+
+    def open(self, **where: Any) -> xr.Dataset:
+        """One Dataset, with a dimension for each varied parameter that `where` leaves open."""
+        return read_sweep(self.folder, where)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"status": "complete", **vars(self), "folder": str(self.folder)}
+
+    def to_pandas(self) -> pd.DataFrame:
+        """What was done. The runs themselves come from `open`."""
+        return pd.DataFrame([self.to_dict()])
+
+    def __str__(self) -> str:
+        return (
+            f"{counted(self.cells, 'cell')} of {counted(self.runs, 'run')} in {self.folder}: "
+            f"computed {counted(self.computed, 'piece')}, kept {self.reused:,}"
+        )
+
+
+def _grid(model: AgentModel, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
+    if not vary:
+        raise InputError("a sweep needs at least one parameter to vary, in `vary=`")
+    axes = {}
+    for name, values in vary.items():
+        declared = model.declared[choose(f"parameter of {model.name}", name, model.declared)]
+        axes[name] = [declared.checked(name, value) for value in np.ravel(np.array(values, object))]
+        if not axes[name] or len(set(axes[name])) < len(axes[name]):
+            raise InputError(f"give {name} at least one value, and none twice")
+    whole(
+        "the number of cells",
+        np.prod([float(len(values)) for values in axes.values()]),
+        1,
+        MOST_PIECES,
+    )
+    for values in product(*axes.values()):
+        model.replace(**dict(zip(axes, values, strict=True)))
+    return axes
+
+
+def _name_of(kind: Any) -> str:
+    return kind.name if kind.__module__.startswith("lvfit.") else kind.__name__
+
+
+def _form(model: AgentModel, runs: int, device: str, folder: Path, on_cluster: bool) -> str:
+    """Left to choose, a sweep goes on as it began. A cluster may have GPUs that we lack."""
+    if choose("device", device, ("auto", "cpu", "gpu")) != "auto" or on_cluster:
+        return "array" if device == "gpu" else "loop"
+    if (folder / MANIFEST).is_file():
+        began = Store.open(folder).settings["form"]
+        return hardware("cpu" if began == "loop" else "auto", None, WORTH_A_GPU).form
+    return hardware("auto", None, min(runs, MOST_RUNS_A_PIECE["array"]) * breadth(model)).form
+
+
+def sweep(
+    model: AgentModel | type[AgentModel],
+    vary: Mapping[str, Any],
+    out: PathLike,
+    *,
+    runs: int = 32,
+    steps: int | None = None,
+    seed: int = 0,
+    every: int = 1,
+    store: str = "series",
+    equations: type[Equations] | str = "rosenzweig-macarthur",
+    scheduler: Any = None,
+    device: str = "auto",
+    workers: int | None = None,
+) -> Sweep:
+    """Run every combination of the values in `vary`, and write each finished piece under `out`.
+
+    `store` keeps the "series", a "summary" of each run, or that and a "fit" of `equations` for
+    each cell. The same call resumes, and one with more `runs` extends. Each cell uses the same
+    seed and run numbers. `scheduler` is a Dask scheduler's address, or a client.
+    """
+    model, folder, equations = as_model(model), output_folder(out), as_equations(equations)
+    axes, runs = _grid(model, vary), whole("runs", runs, 1, MOST_RUNS)
+    steps = whole("steps", model.study_steps if steps is None else steps, 1, MOST_STEPS)
+    rows = steps // whole("every", every, 1, MOST_STEPS) + 2
+    workers = None if workers is None else whole("workers", workers, 1, 4096)
+    form = _form(model, runs, device, folder, scheduler is not None)
+    if scheduler is None:
+        local_devices(device)
+    given = {name: value for name, value in model.given.items() if name not in axes}
+    derived = [
+        name
+        for name, declared in model.declared.items()
+        if callable(declared.default) and name not in given
+    ]
+    settings: dict[str, Any] = {
+        "model": _name_of(type(model)),
+        "parameters": {
+            name: value.tolist() if np.ndim(value) else value
+            for name, value in model.parameters.items()
+            if name not in (*axes, *derived)
+        },
+        "vary": axes,
+        "steps": steps,
+        "seed": valid_seed(seed),
+        "every": int(every),
+        "store": choose("store", store, STORES),
+        "equations": _name_of(equations) if store == "fit" else None,
+        "form": form,
+        "runs_a_piece": int(
+            np.clip(ROWS_A_PIECE[form] // rows // 8 * 8, 8, MOST_RUNS_A_PIECE[form])
+        ),
+    }
+    at_once = runs if store == "fit" else min(runs, settings["runs_a_piece"])
+    require_memory(
+        8 * 14 * 3 * rows * at_once, "one piece of this sweep", "record fewer steps with `every`"
+    )
+    cells = int(np.prod([len(values) for values in axes.values()]))
+    whole("the number of pieces", cells * -(-runs // at_once), 1, MOST_PIECES)
+    job = Job(
+        type(model),
+        given,
+        settings,
+        equations,
+        "gpu" if form == "array" else "cpu",
+        workers,
+    )
+
+    origin, is_rounded = job.origin()
+    with _workers(scheduler, origin, is_rounded) as compute:
+        kept = claim(folder, settings, runs, origin._asdict())
+        faults = [(piece, fault) for piece in kept.pieces() if (fault := kept.fault(piece))]
+        earlier = check_same_numbers(kept, job, origin, is_rounded, compute, bool(faults))
+        extend(kept)
+        total, damaged = (
+            cells * -(-runs // at_once),
+            [piece.name for piece, fault in faults if fault == "damaged"],
+        )
+        if 0 < len(faults) < total or damaged:
+            say(f"Resuming: {named(faults)}.")
+        computed = 0
+        with progress(f"sweeping {model.name}", len(faults)) as advance:
+            # Another process on the same folder may finish a piece in the meantime.
+            wanted = (piece for piece, _ in faults if kept.fault(piece))
+            results = compute(job, wanted)
+            for piece, dataset in (
+                on_one_kind_of_device(results, earlier) if is_rounded else results
+            ):
+                try:
+                    kept.write(piece, dataset)
+                except OSError as error:
+                    raise ComputationError(
+                        f"cannot write {kept.path(piece)}: {error.strerror}; finished pieces are "
+                        "safe, and the same command resumes"
+                    ) from None
+                computed += 1
+                advance(1)
+    tidy(kept)
+    return Sweep(folder, cells, runs, computed, total - computed, damaged)
+
+
+def _here(job: Job, pieces: Iterator[Piece]) -> Iterator[tuple[Piece, xr.Dataset]]:
+    for piece in pieces:
+        yield piece, job(piece)
+
+
+def _workers(scheduler: Any, origin: Origin, is_rounded: bool) -> Any:
+    if scheduler is None:
+        return nullcontext(_here)
+    from lvfit.sweeps.cluster import connected
+
+    return connected(scheduler, origin, is_rounded)

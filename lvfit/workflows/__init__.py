@@ -1,1 +1,0 @@
-"""Jobs that join agents, equations and fits."""

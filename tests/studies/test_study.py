@@ -1,0 +1,97 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import lvfit
+
+
+def test_a_study_finds_a_known_threshold_and_writes_its_report(cli, tmp_path):
+    status, study, _ = cli(
+        "study", "well-mixed", "--runs", 12, "--seed", 3, "--out", tmp_path, "--json"
+    )
+    assert status == 0 and sorted(path.name for path in tmp_path.iterdir()) == [
+        "report.json",
+        "report.png",
+        "runs.nc",
+    ]
+    assert (
+        json.loads((tmp_path / "report.json").read_text())
+        == study
+        == lvfit.read(tmp_path / "report.json")
+    )
+    assert lvfit.read(tmp_path).equals(lvfit.simulate(lvfit.WellMixed(), runs=12, seed=3))
+    assert Image.open(tmp_path / "report.png").width > 2000
+    assert {"lotka-volterra", "logistic", "rosenzweig-macarthur"} <= set(study["fits"])
+    assert study["response"]["parameters"]["a"]["estimate"] == pytest.approx(0.32, rel=0.05)
+    for threshold in (study["hopf"], study["onset"], *study["thresholds"].values()):
+        assert (threshold["status"], threshold["parameter"]) == ("found", "K") and threshold[
+            "estimate"
+        ] == pytest.approx(534.7, rel=0.08)
+    assert study["hopf"]["lower"] <= study["onset"]["estimate"] <= study["hopf"]["upper"]
+    spans = [
+        high - low
+        for low, high in zip(study["swings"]["low"], study["swings"]["high"], strict=True)
+    ]
+    assert spans[-1] > 2 * spans[0]
+
+
+def test_the_grid_gets_no_confident_threshold_but_an_energy_budget(tmp_path):
+    class Renamed(lvfit.WolfSheep):
+        pass
+
+    study = lvfit.study(Renamed(), runs=8)
+    assert (study.hopf.status, study.hopf.estimate) == ("unsupported", None)
+    assert study.response["status"] == "unsupported"
+    assert len(study.kill_curve["rate"]) > 5 and "unsupported" in str(study)
+    assert lvfit.plot.write_report(study, tmp_path).joinpath("report.png").exists()
+    assert study.thresholds["energy budget"].status == "found"
+
+
+@pytest.fixture(scope="module")
+def budget():
+    return lvfit.fit_energy_budget(lvfit.WolfSheep(wolf_gain=20))
+
+
+@pytest.mark.parametrize("gain", [12, 16, 24])
+def test_the_energy_budget_predicts_the_grid_at_another_gain(budget, gain):
+    agents, model = lvfit.WolfSheep(wolf_gain=gain), budget.model.replace(wolf_gain=gain)
+    solved = lvfit.solve(model, model.start(*agents.initial_counts()), 1000, solver="tsit5")
+    predicted = lvfit.summarise(solved.series).to_dict()
+    seen = lvfit.summarise(lvfit.simulate(agents, 1000, 200, seed=1)).to_dict()
+    for name in ("period", "prey_mean", "predator_mean"):
+        assert predicted[name] == pytest.approx(seen[name], rel=0.15)
+
+
+def test_the_energy_budget_starts_where_the_agents_do(budget):
+    first = lvfit.EnergyBudget.completed(lvfit.simulate(lvfit.WolfSheep(), 1, 400)).isel(time=0)
+    means = [float(first[name].mean()) for name in budget.model.states]
+    assert budget.model.start(200, 50) == pytest.approx(means, rel=0.02)
+
+
+def test_families_counted_from_births_follow_their_equation(budget):
+    model = budget.model
+    path = lvfit.solve(model, model.start(200, 50), 600, solver="tsit5").series
+    path = path.interp(time=np.arange(601.0))
+    middles = [path[name].rolling(time=2, min_periods=1).mean().values for name in model.states]
+    births = np.asarray(model.events(*middles)["predator_births"].rate)
+    tallied = path.drop_vars("family").assign(predator_births=(("run", "time"), births))
+    assert np.ptp(path["family"].values) > 3
+    np.testing.assert_allclose(model.completed(tallied)["family"], path["family"], rtol=0.06)
+
+
+def test_an_energy_budgets_threshold_has_the_agents_name_and_is_stored(cli, tmp_path):
+    lvfit.write(lvfit.simulate(lvfit.RabbitFox(), runs=16), tmp_path / "runs.csv")
+    status, _, err = cli("fit", tmp_path / "runs.csv", "--model", "energy-budget")
+    assert status == 2 and "give each with --fix" in err
+
+    found = lvfit.fit_energy_budget(lvfit.simulate(lvfit.RabbitFox(), runs=16), vary="fox_birth")
+    assert found.hopf().parameter == "fox_birth"
+    found = lvfit.fit_energy_budget(found.series)
+    assert found.hopf().parameter == "food_per_rabbit" and found.hopf().covers(
+        found.model.hopf().estimate
+    )
+    assert "killing" in found.sensitivities().index
+    found.save(tmp_path / "fit.nc")
+    assert lvfit.read(tmp_path / "fit.nc").to_dict() == found.to_dict()
