@@ -32,6 +32,8 @@ lint: $(VENV)/has-lint
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python experiments/benchmark_agents.py
 	$(BIN)/python experiments/benchmark_fits.py
+	$(BIN)/python experiments/benchmark_solvers.py
+	$(BIN)/python experiments/benchmark_core.py
 
 gpu: $(VENV)/has-cuda $(VENV)/has-test
 	$(BIN)/lvfit simulate wolf-sheep --steps 1 --device gpu

@@ -73,8 +73,8 @@ def against_peers() -> tuple[float, float]:
     grid_c, steppe_c = in_c("wolf_sheep", 200, 1000, 51), in_c("steppe", 20, 7300, 1)
     for name, timing, c in (("wolf-sheep", grid, grid_c), ("steppe", steppe, steppe_c)):
         print(
-            f"{name}: {timing['cpu']:.1f} ns, C {c:.1f} ns, {timing['cpu'] / c:.2f} times C; compiles in "
-            f"{timing['compile']:.1f} s"
+            f"{name}: {timing['cpu']:.1f} ns, C {c:.1f} ns, {timing['cpu'] / c:.2f} times C; "
+            f"compiles in {timing['compile']:.1f} s"
         )
     peers = {"plain Python": wolf_sheep_python.plain}
     peers |= {"Mesa": wolf_sheep_python.with_mesa} if util.find_spec("mesa") else {}
@@ -139,8 +139,8 @@ def on_gpu() -> None:
     for model, steps, runs in ((lvfit.WolfSheep(), 1000, 16_384), (lvfit.Steppe(), 1000, 4096)):
         timing = timed(model, steps, runs, device="gpu", every=10)
         print(
-            f"{model.name} on the GPU: {1e9 / timing['wall']:.3g} animal-steps a second; compiles in "
-            f"{timing['compile']:.1f} s"
+            f"{model.name} on the GPU: {1e9 / timing['wall']:.3g} animal-steps a second; "
+            f"compiles in {timing['compile']:.1f} s"
         )
 
 

@@ -25,7 +25,7 @@ def ensemble(ax: Any = None, **parameters: Any) -> tuple[xr.Dataset, dict[str, A
             ", ".join(f"{name} {value}" for name, value in parameters.items()) or "wolf-sheep",
             loc="left",
         )
-    return runs, lvfit.summarise(runs).to_dict()
+    return runs, lvfit.summarise(runs).medians()
 
 
 runs, base = ensemble(usual)
@@ -82,7 +82,7 @@ claims.add(
 )
 
 rabbits = lvfit.simulate(lvfit.RabbitFox(), 1000, RUNS)
-summary, theory = lvfit.summarise(rabbits).to_dict(), lvfit.mean_field(lvfit.RabbitFox())
+summary, theory = lvfit.summarise(rabbits).medians(), lvfit.mean_field(lvfit.RabbitFox())
 solved = lvfit.solve(theory, lvfit.RabbitFox().initial_counts(), 1000)
 lvfit.plot.series(rabbits, solved.series, ax=foxes)
 foxes.set_title("rabbit-fox and its mean field", loc="left")
@@ -113,7 +113,7 @@ for gain in gains:
         ("Rosenzweig–MacArthur", holling.replace(e=holling.e * gain / 20)),
     ):
         start = model.start(*counts) if isinstance(model, lvfit.EnergyBudget) else counts
-        solved = lvfit.summarise(lvfit.solve(model, start, 1000, solver="tsit5").series).to_dict()
+        solved = lvfit.summarise(lvfit.solve(model, start, 1000, solver="tsit5").series).medians()
         periods.setdefault(title, []).append(solved["period"])
         claims.near(
             f"{title} at wolf_gain {gain} predicts period; sheep; wolves",

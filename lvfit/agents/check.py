@@ -24,7 +24,8 @@ def _bookkeeping_fault(runs: xr.Dataset) -> str | None:
         if (runs[species] < 0).any() or (runs[species].diff("time") != change[:, 1:]).any():
             return (
                 f"the {species} count does not follow from its births and deaths; change a "
-                "population only through engine.breed, engine.remove and, for all but the last species, engine.kill"
+                "population only through engine.breed, engine.remove and, for all but the last "
+                "species, engine.kill"
             )
     return None
 

@@ -170,8 +170,8 @@ class Ensemble:
             if not is_out_of_memory(error):
                 raise
             raise ComputationError(
-                f"the {device.platform.upper()} ran out of memory for {self._example.name}; stop other "
-                "work on it, or make the world smaller"
+                f"the {device.platform.upper()} ran out of memory for {self._example.name}; "
+                "stop other work on it, or make the world smaller"
             ) from None
 
     def _advance(
@@ -228,8 +228,9 @@ class Ensemble:
             fits = needed <= MOST_ANIMALS and _working_bytes(size) <= self.hardware.memory
             if not population.traits or not fits:
                 raise ComputationError(
-                    f"in {self._example.name} the {self._example.species[index]} population grew beyond what can be "
-                    f"simulated, after step {done}; limit its growth or use fewer steps"
+                    f"in {self._example.name} the {self._example.species[index]} population grew "
+                    f"beyond what can be simulated, after step {done}; limit its growth or use "
+                    "fewer steps"
                 )
             grown[index] = _grown(population, capacity)
         return World(*grown, environment=worlds.environment)

@@ -82,7 +82,7 @@ class Measurement(Report):
 
 
 def _outcomes(series: xr.Dataset, period: float | None = None) -> dict[str, float | None]:
-    summary = summarise(series).to_dict()
+    summary = summarise(series).medians()
     found = {
         name: summary[name] for name in ("prey_mean", "predator_mean", "predator_peak", "period")
     }

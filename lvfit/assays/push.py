@@ -58,7 +58,7 @@ class Push:
 
 
 def _turning_pair(response: np.ndarray, turns: float = 0.5) -> np.ndarray:
-    """The two eigenvalues of the swings. Half a turn reverses those, and no mode that just fades."""
+    """The oscillation's two eigenvalues: half a turn reverses those, and no mode that decays."""
     values = np.linalg.eigvals(response)
     order = np.argsort(values.real if turns < 1 else -np.abs(values), axis=-1)
     return np.take_along_axis(values, order[..., :2], axis=-1)

@@ -60,7 +60,8 @@ def _finish(
         sections["posterior"] = lvfit.intervals(result.posterior(seed=seed))
     is_table = {name: hasattr(section, "iloc") for name, section in sections.items()}
     texts = [
-        f"{name.capitalize()}\n{section.to_string(float_format=number) if is_table[name] else section}"
+        f"{name.capitalize()}\n"
+        f"{section.to_string(float_format=number) if is_table[name] else section}"
         for name, section in sections.items()
     ]
     fields = {

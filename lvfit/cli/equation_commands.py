@@ -98,7 +98,7 @@ def models(
         for title, kind in chosen.items()
     }
     tables = [
-        f"{title}\n{table([(key, format(p['default'], 'g'), p['about']) for key, p in rows.items()])}"
+        f"{title}\n" + table([(key, f"{p['default']:g}", p["about"]) for key, p in rows.items()])
         for title, rows in listed.items()
     ]
     show(listed, as_json, "\n".join(tables))

@@ -27,7 +27,7 @@ def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
 
 def kernel_for(factory: Callable[Arguments, "Kernel"]) -> Callable[Arguments, "Kernel"]:
-    """For a function that makes a kernel: one is made for each set of arguments, and named by it."""
+    """Decorate a kernel's factory: one kernel is made for each set of arguments, named by it."""
 
     def named(*arguments: Arguments.args, **options: Arguments.kwargs) -> Kernel:
         kernel, parts = factory(*arguments, **options), (factory, *arguments, options)

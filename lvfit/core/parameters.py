@@ -211,7 +211,7 @@ class Parameterised:
 
     @classmethod
     def from_vector(cls, vector: Any) -> Self:
-        """An unchecked instance from the first entries of a vector, in the order of `flat_names`."""
+        """An unchecked instance from a vector's first entries, in the order of `flat_names`."""
         values, first = {}, 0
         for name, declared in cls.declared.items():
             last = first + math.prod(declared.shape)

@@ -212,8 +212,8 @@ def solve(
     step = POSITIVE.checked("step", step)
     if (until - since) / step > MOST_STEPS:
         raise InputError(
-            f"time {until:g} is {(until - since) / step:.2g} steps of {step:.2g} away, and the limit is "
-            f"{MOST_STEPS:,}; lower `until`, or raise `step`"
+            f"time {until:g} is {(until - since) / step:.2g} steps of {step:.2g} away, and the "
+            f"limit is {MOST_STEPS:,}; lower `until`, or raise `step`"
         )
 
     counts = np.exp if on_logs else np.asarray

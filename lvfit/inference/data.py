@@ -229,8 +229,8 @@ def _with_sound_covariates(run: Run) -> Run:
     for name, values in run.covariates.items():
         if (faulty := ~np.isfinite(values[:-1])).any():
             raise InputError(
-                f"{name} is missing at time {run.time[faulty.argmax()]:g} of run {run.label!r}; fill "
-                "it in, since a covariate holds from its row until the next"
+                f"{name} is missing at time {run.time[faulty.argmax()]:g} of run {run.label!r}; "
+                "fill it in, since a covariate holds from its row until the next"
             )
     return run
 

@@ -73,7 +73,8 @@ def _identified_pairs(uncertainty: Uncertainty, parameters: Mapping[str, Estimat
                 if low is not None and high is not None:
                     combined = Estimate(*np.exp([centre, low, high]))
                     notes.append(
-                        f"Only {pair[0]} {sign} {pair[1]} = {combined} is identified, not its parts."
+                        f"Only {pair[0]} {sign} {pair[1]} = {combined} is identified, "
+                        "not its parts."
                     )
     return notes
 
@@ -84,7 +85,8 @@ def _search_notes(starts: StartCounts) -> list[str]:
     )
     if starts.agreed == 1 < starts.tried:
         notes.append(
-            f"Only one of {starts.tried} starts reached this optimum; another `seed=` may find a better."
+            f"Only one of {starts.tried} starts reached this optimum; another `seed=` may find "
+            "a better."
         )
     return notes
 
@@ -170,7 +172,8 @@ def fit(
     settings. `vary` is the parameter in which the threshold is stated. `seed` varies the starts.
 
     `check=False` skips the refits that can find the threshold unsupported, as is the default for
-    equations with a `closure_error`. `intervals=False` gives an interval for the threshold alone. Both save time in large studies.
+    equations with a `closure_error`. `intervals=False` gives an interval for the threshold alone.
+    Both save time in large studies.
     """
     refuse_tracers("fit", "log_likelihood", series, fix, seed)
     equations = as_equations(equations, response)

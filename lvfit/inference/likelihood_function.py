@@ -77,7 +77,8 @@ class LogLikelihood:
             for name, value in zip(names, values, strict=True):
                 if value.shape != self._shapes.get(name, ()):
                     raise InputError(
-                        f"{name} must have the shape {self._shapes.get(name, ())}, not {value.shape}"
+                        f"{name} must have the shape {self._shapes.get(name, ())}, "
+                        f"not {value.shape}"
                     )
             return function(values)
 

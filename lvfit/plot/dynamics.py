@@ -153,7 +153,7 @@ def _flow(ax: Axes, model: Equations, prey_top: float, predator_top: float) -> N
 def phase_plane(
     model: Equations | Fit | None, runs: xr.Dataset | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """The second species against the first, over the nullclines and flow of equations with two states."""
+    """The second species against the first, over the nullclines and flow of two states."""
     ax = axes(ax)
     if isinstance(model, Fit):
         runs, model = (

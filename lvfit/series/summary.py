@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lvfit.core.files import plain
 from lvfit.core.reports import Report
 from lvfit.core.text import counted, number, table
 from lvfit.series import schema
@@ -33,7 +34,10 @@ class Summary(Report):
     time_unit: str
 
     def to_dict(self) -> dict[str, Any]:
-        """Medians: of peaks over all runs, and of the rest over the runs that kept every species."""
+        return plain(self.medians())
+
+    def medians(self) -> dict[str, Any]:
+        """Of peaks over all runs, and of the rest over runs with no extinction. Unknown is NaN."""
         extinct = self.by_run["extinct"]
         survivors = self.by_run if extinct.all() else self.by_run.isel(run=~extinct.values)
         with warnings.catch_warnings():
@@ -52,7 +56,7 @@ class Summary(Report):
         return self.by_run.to_pandas()
 
     def __str__(self) -> str:
-        values = self.to_dict()
+        values = self.medians()
         names = [name for end in ("_peak", "_mean") for name in values if name.endswith(end)]
         rows = [(name.replace("_", " "), number(values[name])) for name in names]
         rows += [

@@ -7,7 +7,7 @@ import lvfit
 @pytest.mark.parametrize("steps", [365, 1000])
 def test_a_run_shorter_than_its_cycle_has_no_period(steps):
     summary = lvfit.summarise(lvfit.simulate(lvfit.WellMixed(), steps, 40))
-    assert summary.by_run["period"].count() <= 3 and np.isnan(summary.to_dict()["period"])
+    assert summary.by_run["period"].count() <= 3 and summary.to_dict()["period"] is None
     assert np.isnan(summary.by_run["period"][0]) and "unknown" in str(summary)
 
 

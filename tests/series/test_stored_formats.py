@@ -1,4 +1,4 @@
-"""Files that version 0.1.0 wrote. Every later version must open them whole."""
+"""A file of each version of each format. Every later version must open them whole."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import lvfit
 STORED = Path(__file__).parent.parent / "stored"
 
 
-@pytest.mark.parametrize("name", ["series-1.nc", "series-1.csv"])
+@pytest.mark.parametrize("name", ["series-1.nc", "series-1.csv", "series-2.nc", "series-2.csv"])
 def test_a_series(name):
     series = lvfit.read(STORED / name)
     change = series["prey_births"] - series["prey_deaths"] - series["kills"]
@@ -18,8 +18,16 @@ def test_a_series(name):
     assert series["step"].values.tolist() == [0, 2, 4, 6] and not series["capped"].any()
 
 
-def test_a_fit(pelts):
-    fit = lvfit.read(STORED / "fit-1.nc")
+@pytest.mark.parametrize("name", ["series-2-ragged.nc", "series-2-species.csv"])
+def test_a_series_of_three_species(name):
+    summary = lvfit.summarise(lvfit.read(STORED / name)).to_pandas()
+    assert summary["heron_peak"].to_dict() == {"north": 8, "#2": 9}
+
+
+@pytest.mark.parametrize("name", ["fit-1.nc", "fit-2.nc"])
+def test_a_fit(pelts, name):
+    fit = lvfit.read(STORED / name)
+    assert fit.effective_unknowns == 8 and fit.aicc == pytest.approx(266.216, abs=0.01)
     assert fit.series.equals(pelts) and fit.hopf().status == "none"
     assert fit.parameters["alpha"].estimate == pytest.approx(0.54, abs=1e-3)
     assert fit.profile("alpha", [0.54]).item() == pytest.approx(fit.log_likelihood, abs=0.01)

@@ -13,7 +13,7 @@ from lvfit.inference.options import Options
 
 
 class Structure(NamedTuple):
-    """What the code is compiled for. With `kills`, those since the row before are one more state."""
+    """What the code is compiled for. With `kills`, those since the last row are one more state."""
 
     equations: type[Equations]
     noise: Noise

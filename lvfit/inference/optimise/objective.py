@@ -71,7 +71,7 @@ class Objective:
     def by_coordinates(
         self, point: np.ndarray, names: Sequence[str], derivatives: Any
     ) -> np.ndarray:
-        """The chain rule, along the first axis, for derivatives by the parameters of these names."""
+        """The chain rule, along the first axis, for derivatives by the named parameters."""
         places, found = self.places(names), np.zeros((len(point), *derivatives.shape[1:]))
         is_free = places < len(point)
         with np.errstate(invalid="ignore", over="ignore"):

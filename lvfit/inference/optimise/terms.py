@@ -198,7 +198,7 @@ class Term:
     def evaluate(
         self, vectors: np.ndarray, settings: Settings, device: Any, wide: bool
     ) -> np.ndarray:
-        """The rows at each of `vectors`: one after another, or if `wide` at once, as suits a GPU."""
+        """The rows at each of `vectors`: in turn, or with `wide` at once, as suits a GPU."""
         kernel, data = (
             _rows_kernel(self.pointwise, self.form, self.scalar, wide),
             self._data(settings, device),

@@ -94,7 +94,7 @@ def checked_values(unknowns: Sequence[Unknown], values: Mapping[str, Any]) -> di
 
 
 def of_parameters(declared: Mapping[str, Parameter], typical: Mapping[str, float]) -> list[Unknown]:
-    """Without stated limits a number is positive, unless its default is not, and an array is free."""
+    """With no stated limits a number is positive if its default is, and an array is free."""
     unknowns = []
     for name, one in declared.items():
         lowest = next((limit for limit in (one.above, one.at_least) if limit is not None), None)

@@ -112,7 +112,7 @@ class Uncertainty:
 
     @cached_property
     def _local_covariance(self) -> np.ndarray:
-        """Along a nearly flat direction the likelihood is not quadratic, and a sandwich blows up."""
+        """A nearly flat direction is not quadratic, and would inflate the sandwich covariance."""
         root = inverse_root(self.optimum.hessian, 0.1)
         return root @ root.T
 

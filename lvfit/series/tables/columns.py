@@ -162,7 +162,8 @@ def long_layout(
         if named or names.words(table.names[column]) == ["specie"]:
             raise InputError(
                 f"{table.source}: say which of {listing(labels)} in {table.label(column)} is "
-                f"the {missing[0]} with {keyword(missing[0])}, or give {keyword(missing[0], 'none')}"
+                f"the {missing[0]} with {keyword(missing[0])}, or give "
+                f"{keyword(missing[0], 'none')}"
             )
     return None
 
