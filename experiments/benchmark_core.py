@@ -30,7 +30,7 @@ print(b.timed(lvfit.WolfSheep(), 1000, 48)["cpu"], b.timed(lvfit.Steppe(), 7300,
 
 def gradients() -> None:
     example = runpy.run_path(str(ROOT / "examples/neural_response.py"))
-    for method, every in (("events", 1), ("filter", 30)):
+    for method, every in (("events", 1), ("filter", 30), ("trajectory", 30)):
         runs = example["runs"].isel(
             time=slice(None, None, every), run=slice(16 if every == 1 else 2)
         )

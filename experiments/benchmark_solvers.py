@@ -1,9 +1,12 @@
 """The likelihoods' own Runge-Kutta loop against diffrax, inside the filter.
 
 Run on an idle machine: python experiments/benchmark_solvers.py. The loop stays only while diffrax
-takes over 1.5 times as long. Both take the same RK4 steps, and so give the same likelihood.
+takes over 1.5 times as long, from cold or warm. Both take the same RK4 steps, and so give the same
+likelihood. Only a fit that uses diffrax has to import it, so the import counts toward its time.
 """
 
+import subprocess
+import sys
 import time
 from typing import Any
 
@@ -49,6 +52,11 @@ def by_diffrax(field: Any, pace: Any, state: Any, span: Any, stride: Any, *_: An
     return jax.tree.map(lambda values: jnp.asarray(values[0]), solution.ys)
 
 
+def import_seconds() -> float:
+    code = "import jax, time; t = time.time(); import diffrax; print(time.time() - t)"
+    return float(subprocess.check_output([sys.executable, "-c", code]))
+
+
 def main() -> None:
     equations, options = lvfit.RosenzweigMacArthur, Options("filter", "lognormal")
     series, found = lvfit.simulate(lvfit.WellMixed(), every=30), {}
@@ -64,10 +72,11 @@ def main() -> None:
             began = time.perf_counter()
             value = objective.slope(point).value
             seconds.append(time.perf_counter() - began)
+        seconds[0] += import_seconds() if name == "diffrax" else 0
         found[name] = np.array([seconds[0], np.median(seconds)])
         print(
-            f"{name}: {value:.6f}; compiles in {seconds[0]:.1f} s, "
-            f"a gradient in {1e3 * found[name][1]:.2f} ms"
+            f"{name}: {value:.6f}; the first gradient in {seconds[0]:.1f} s, "
+            f"a later one in {1e3 * found[name][1]:.2f} ms"
         )
     print(
         "diffrax takes {:.2f} and {:.2f} times as long".format(*found["diffrax"] / found["lvfit"])

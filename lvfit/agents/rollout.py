@@ -85,6 +85,8 @@ def rollout(
             f"capacity needs one number, or one for each of {', '.join(model.species)}"
         )
     key = _key(seed, run)
+    if is_traced(model):  # 64-bit tracers must be narrowed while still in their own mode.
+        model = as_arrays(model)
     with jax.enable_x64(False), explained(model):
         traits = model.with_traits()
         capacities = tuple(

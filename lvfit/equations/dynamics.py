@@ -51,16 +51,16 @@ def summed(terms: Sequence[Any]) -> Any:
     return reduce(operator.add, terms) if terms else 0.0
 
 
-def partial_derivative(function: Callable[[list[Any]], Any], along: int) -> Callable[..., Any]:
-    """The derivative by one entry of a list of scalars. Unlike `jacfwd`, it skips the zeros."""
+def value_and_partial(function: Callable[[list[Any]], Any], along: int) -> Callable[..., Any]:
+    """Adds the derivative by one entry of a list of scalars. Unlike `jacfwd`, it skips zeros."""
 
-    def derivative(point: list[Any]) -> Any:
+    def both(point: list[Any]) -> Any:
         def moved(value: Array) -> Any:
             return function([*point[:along], value, *point[along + 1 :]])
 
-        return jax.jvp(moved, (point[along],), (jnp.ones_like(point[along]),))[1]
+        return jax.jvp(moved, (point[along],), (jnp.ones_like(point[along]),))
 
-    return derivative
+    return both
 
 
 class Dynamics(Parameterised):
@@ -186,15 +186,16 @@ class Dynamics(Parameterised):
         def growth(point: list[Any]) -> list[Any]:
             return self.per_head(point)[0]
 
-        slopes = [partial_derivative(growth, along)(log_state) for along in range(len(log_state))]
-        squares = [rate**2 for rates in (growth(log_state), *slopes) for rate in rates]
+        pairs = [value_and_partial(growth, along)(log_state) for along in range(len(log_state))]
+        slopes = [slope for _, slope in pairs]
+        squares = [rate**2 for rates in (pairs[0][0], *slopes) for rate in rates]
         if TIME in self.held:
 
             def in_time(point: list[Any]) -> list[Any]:
                 return self.with_inputs(t=point[0]).per_head(log_state)[0]
 
             now = [jnp.asarray(self.held[TIME], float)]
-            squares += map(jnp.abs, partial_derivative(in_time, 0)(now))
+            squares += map(jnp.abs, value_and_partial(in_time, 0)(now)[1])
         return jnp.sqrt(summed(squares))
 
     @classmethod

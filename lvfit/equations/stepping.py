@@ -39,6 +39,8 @@ def advance(
     """
     # JAX transforms a loop's body several times over, but a jitted function only once.
     field, pace = jax.jit(field), jax.jit(pace)
+    if reverse:  # Recomputing them is twice as fast as storing their intermediate values.
+        field, pace = (jax.checkpoint(function, prevent_cse=False) for function in (field, pace))
 
     def step(carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         left, steps, state = carry

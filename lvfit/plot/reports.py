@@ -18,7 +18,6 @@ from lvfit.inference.results.series_fit import Fit
 from lvfit.plot import curves, diagrams, dynamics
 from lvfit.plot.fonts import drawing
 from lvfit.plot.style import (
-    COLOURS,
     GREY,
     INK,
     PALETTE,
@@ -171,7 +170,7 @@ def measurement(measured: Measurement) -> Figure:
     finish(left, "Prey, held fixed", "Predators' growth rate", "Numerical response")
     dynamics.series(measured.runs, ax=right)
     for (source, solution), dashes in zip(measured.solutions.items(), ("--", ":"), strict=False):
-        for name in COLOURS:
+        for name in measured.model.species:
             right.plot(
                 solution["time"],
                 solution[name][0],

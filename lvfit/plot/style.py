@@ -25,7 +25,6 @@ PALETTE = (
     "#8C8C8C",
     "#7A5195",
 )
-COLOURS = {"prey": PALETTE[0], "predator": PALETTE[1]}
 INK, GREY, ACCENT = "#222222", "#8C8C8C", PALETTE[2]
 SUFFIXES = (".png", ".pdf", ".svg")
 

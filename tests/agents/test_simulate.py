@@ -74,7 +74,7 @@ def test_a_series_says_where_it_came_from(mixed_runs):
         "well-mixed",
         1,
         "year",
-        1,
+        2,
     ]
     assert attributes["device"]
     assert mixed_runs["time"][365] == 1

@@ -32,7 +32,8 @@ def test_an_early_ctrl_c_stops_the_command(tmp_path, delay):
         assert process.wait(30) == 130 and process.stderr.read().strip() == b"lvfit: interrupted"
 
 
-def test_a_truncated_cache_entry_is_mended_without_a_word(tmp_path):
+def test_a_truncated_cache_entry_is_mended_without_a_word(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     first = run(*SOLVE, LVFIT_CACHE=str(tmp_path))
     entry = max(tmp_path.glob("*-cache"), key=lambda path: path.stat().st_size)
     entry.write_bytes(entry.read_bytes()[:100])

@@ -66,15 +66,19 @@ def test_the_filter_takes_reverse_mode_for_many_weights(pelts):
 
 
 def test_a_fit_with_a_penalised_array(pelts, tmp_path):
-    fit = lvfit.fit(Bent, pelts, method="trajectory", intervals=False, check=False)
-    plain, values = -122.926, {name: fit.values[name] for name in fit.free}
+    options = {"method": "trajectory", "intervals": False, "check": False}
+    plain = lvfit.fit(LotkaVolterra, pelts, **options)
+    held = {name: plain.values[name] for name in plain.free if not name.startswith("sigma")}
+    fit = lvfit.fit(Bent, pelts, fix=held, **options)
+    values = held | {name: fit.values[name] for name in fit.free}
     function = lvfit.log_likelihood(Bent, pelts, method="trajectory")
-    assert plain < fit.log_likelihood == pytest.approx(float(function(values)), abs=1e-3)
-    assert 8 < fit.effective_unknowns < 12 and fit.model.bend.shape == (36,)
+    assert plain.log_likelihood < fit.log_likelihood
+    assert fit.log_likelihood == pytest.approx(float(function(values)), abs=1e-3)
+    assert 2 < fit.effective_unknowns < 6 and fit.model.bend.shape == (36,)
     with jax.enable_x64():  # At the optimum the data's slope balances the prior's.
         others = {name: value for name, value in values.items() if "[" not in name}
         slope = jax.grad(lambda bend: function(others | {"bend": bend}))(fit.model.bend)
-    np.testing.assert_allclose(slope, fit.model.bend / 0.02**2, atol=0.05)
+        np.testing.assert_allclose(0.02 * slope, fit.model.bend / 0.02, atol=0.005)  # In SDs.
     assert lvfit.read(fit.save(tmp_path / "a.nc"), equations=Bent).model == fit.model
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from lvfit.core.kernels import Kernel, kernel_for
-from lvfit.equations.dynamics import LOWEST_LOG, partial_derivative, summed
+from lvfit.equations.dynamics import LOWEST_LOG, summed, value_and_partial
 from lvfit.equations.model import Equations
 from lvfit.equations.stepping import advance
 from lvfit.inference.data import Data
@@ -53,11 +53,11 @@ def unpack(form: Structure, values: Any) -> tuple[Equations, dict[str, Any]]:
     return form.equations.from_vector(values), roles
 
 
-def diffusion(model: Equations, roles: dict[str, Any], log_state: list[Any]) -> list[Any]:
+def diffusion(roles: dict[str, Any], log_state: list[Any], turnovers: list[Any]) -> list[Any]:
     """The variance that each log state gains in unit time."""
     by_state = zip(
         log_state,
-        model.per_head(log_state)[1],
+        turnovers,
         roles["demographic"],
         roles["environmental"],
         strict=True,
@@ -74,24 +74,31 @@ def moments(form: Structure, model: Equations, roles: dict[str, Any], belief: Be
     states = range(len(model.states))
     point = belief.mean[: len(states)]
 
-    def drift(log_state: list[Any]) -> list[Any]:
-        growth = model.per_head(log_state)[0]
+    def rates(log_state: list[Any]) -> tuple[list[Any], list[Any]]:
+        growth, turnover = model.per_head(log_state)
         if form.kills:
             growth.append(model.rates(list(map(jnp.exp, log_state)))["kills"].rate)
-        return growth
+        return growth, turnover
 
-    variances, mean = diffusion(model, roles, point), drift(point)
+    # Values and slopes come with the second derivatives, as reverse mode pays for each evaluation.
+    expansions = {
+        (k, j): value_and_partial(value_and_partial(rates, k), j)(point)
+        for k in states
+        for j in states[k:]
+    }
+    mean, turnover = expansions[0, 0][0][0]
+    slopes = [expansions[k, k][0][1][0] for k in states]
+    variances = diffusion(roles, point, turnover)
     noise = {(i, i): variances[i] for i in states}
     if form.kills:
         prey, tally = model.states.index(model.species[0]), len(states)
         unit = roles["demographic"][prey]
         noise[tally, tally] = unit * mean[tally]
         noise[prey, tally] = -unit * mean[tally] / (jnp.exp(point[prey]) + unit / 2)
-    slopes = [partial_derivative(drift, k)(point) for k in states]
     for k in states:
         mean[k] -= variances[k] / 2  # Ito's term for a logarithm.
         for j in states[k:]:
-            bends = partial_derivative(partial_derivative(drift, k), j)(point)
+            bends = expansions[k, j][1][1][0]
             weight = belief.covariance(k, j) * (0.5 if j == k else 1.0)
             mean = [rate + bend * weight for rate, bend in zip(mean, bends, strict=True)]
 

@@ -75,7 +75,6 @@ def row_by_row(update: Callable[..., Any], state: Any, columns: Any, settings: S
         blank = jax.tree.map(lambda one: jnp.zeros((length, *one.shape), one.dtype), example)
         return lax.fori_loop(0, settings["rows"], turn, (state, blank))[1]
 
-    @jax.checkpoint
     def unless_padding(state: Any, index: Array) -> Any:
         nothing = jax.tree.map(jnp.zeros_like, example)
         return lax.cond(

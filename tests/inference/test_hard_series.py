@@ -1,0 +1,30 @@
+"""Series that the equations describe badly, where the search and the intervals must still work."""
+
+import numpy as np
+import pytest
+
+import lvfit
+
+
+def test_one_outlying_step_leaves_a_variance_its_bounds():
+    runs = lvfit.simulate(lvfit.WolfSheep(), 200, 1)
+    prey, predator = (runs[name].values[0] * 1.0 for name in ("prey", "predator"))
+    prey[0] = 1.25 * prey[1]
+    fit = lvfit.fit(
+        "rosenzweig-macarthur", lvfit.from_arrays(np.arange(len(prey)), prey, predator), check=False
+    )
+    variance = fit.parameters["demographic_prey"]
+    assert 0 < variance.lower < variance.estimate < variance.upper < 100 * variance.estimate
+
+
+def test_the_optimum_of_a_seasonal_series_does_not_depend_on_the_seed():
+    random, years = np.random.default_rng(0), np.arange(120) / 12
+    algae = np.exp(11 + 2 * np.sin(2 * np.pi * years) + random.normal(0, 0.6, 120))
+    grazers = np.exp(-3.5 + np.sin(2 * np.pi * years - 1.5) + random.normal(0, 0.6, 120))
+    grazers[random.random(120) < 0.5] = np.nan
+    series = lvfit.from_arrays(years, algae, grazers)
+    first, second = (
+        lvfit.fit("rosenzweig-macarthur", series, seed=seed, check=False, intervals=False)
+        for seed in (0, 1)
+    )
+    assert first.log_likelihood == pytest.approx(second.log_likelihood, abs=0.05)
