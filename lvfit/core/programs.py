@@ -53,8 +53,12 @@ def traced(
             layouts.append(layout)
             return results
 
-        program, layout = export.export(jax.jit(flat), platforms=[platform])(*leaves), layouts[0]
-        content = pickle.dumps((program.serialize(), layout))
+        try:
+            program = export.export(jax.jit(flat), platforms=[platform])(*leaves)
+            layout = layouts[0]
+            content = pickle.dumps((program.serialize(), layout))
+        except Exception:  # Host callbacks, for one, cannot be stored. Any real fault recurs.
+            return function
         with suppress(OSError), atomically(path) as scratch:
             scratch.write_bytes(hashlib.sha256(content).digest() + content)
     return lambda *given: layout.unflatten(program.call(*jax.tree.leaves(given)))

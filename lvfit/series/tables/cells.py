@@ -47,8 +47,10 @@ def grid(rows: Rows) -> pd.DataFrame:
     """Built in batches, with equal cells stored once, since lists of text are very large."""
     filled = ((number, row) for number, row in rows if "".join(row).strip())
     parts = []
+    distinct: dict[str, str] = {}
     while batch := list(islice(filled, 10_000)):
-        distinct: dict[str, str] = {}
+        if len(distinct) > 100_000:
+            distinct.clear()
         width = max(len(row) for _, row in batch)
         cells = [
             [distinct.setdefault(cell, cell) for cell in row] + [""] * (width - len(row))
@@ -97,6 +99,8 @@ def _text(path: Path) -> str:
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         content = file.read(LARGEST_FILE + 1)
     _refuse_beyond_limit(len(content), path)
+    if not content:
+        raise InputError(f"{path.name} is empty")
     # A byte-order mark counts first. Excel writes these three: UTF-16, UTF-8 and Windows-1252.
     return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
