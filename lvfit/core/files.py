@@ -83,8 +83,3 @@ def plain(value: Any) -> Any:
 
 def to_json(value: Any) -> str:
     return json.dumps(plain(value), indent=2, allow_nan=False)
-
-
-def write_json(value: Any, path: Path) -> None:
-    with atomically(path) as scratch:
-        scratch.write_text(to_json(value) + "\n", encoding="utf-8")
