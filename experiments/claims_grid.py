@@ -103,7 +103,9 @@ claims.near("Its mean field gives its period", solved.small_cycle_period, summar
 # Both sets of equations are fitted at wolf_gain 20 alone. In Rosenzweig-MacArthur, the gain
 # can only scale the conversion e.
 budget = lvfit.fit_energy_budget(lvfit.WolfSheep(), seed=1).model
-holling = lvfit.fit("rosenzweig-macarthur", runs.isel(run=slice(32)), check=False).model
+holling = lvfit.fit(
+    "rosenzweig-macarthur", runs.isel(run=slice(32)), assume_form=True, check=False
+).model
 gains, names, periods = (12, 14, 16, 18, 24, 28), ("period", "prey_mean", "predator_mean"), {}
 for gain in gains:
     truth, counts = ensemble(wolf_gain=gain)[1], lvfit.WolfSheep().initial_counts()

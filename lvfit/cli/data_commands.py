@@ -92,6 +92,9 @@ def fit(
     kills: Annotated[
         bool, Option("--kills", help="Also fit the column kills: all kills since the row before.")
     ] = False,
+    assume_form: Annotated[
+        bool, Option("--assume-form", help="Take the rates' form as exact: quicker, and narrower.")
+    ] = False,
     pool: o.Pool = False,
     time: o.Time = None,
     prey: o.Prey = None,
@@ -155,6 +158,7 @@ def fit(
         "shared_sigma": shared_sigma,
         "drop_zeros": drop_zeros,
         "kills": kills,
+        "assume_form": assume_form,
         "trials": trials and lvfit.read_trials(trials, decimal=decimal, **design),
     }
     result = lvfit.fit(equations, series, method=method, **chosen)

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -69,7 +69,9 @@ class Dynamics(Parameterised):
     species: ClassVar[tuple[str, ...]] = SPECIES  # The states that are counts of animals.
     states: ClassVar[tuple[str, ...]] = SPECIES
     hopf_parameter: ClassVar[str] = "K"
-    closure_error: ClassVar[float] = 0.0  # Relative: how far approximations may shift a threshold.
+    auxiliary: ClassVar[tuple[str, ...]] = ()  # Columns that `completed` adds for `state_from`.
+    closures: ClassVar[tuple[str, ...]] = ()  # Events whose rates only approximate hidden states.
+    closure_error: ClassVar[float] = 0.0  # The sd of the error in their elasticities.
     inputs: ClassVar[dict[str, Any]] = {}  # The keywords of `events`, with any defaults.
     covariates: ClassVar[tuple[str, ...]] = ()  # Those other than the time.
 
@@ -207,6 +209,10 @@ class Dynamics(Parameterised):
     def completed(cls, series: xr.Dataset) -> xr.Dataset:
         """The series with any state added that follows from its other columns."""
         return series
+
+    def state_from(self, recorded: Sequence[Any], auxiliary: Mapping[str, Any]) -> list[Any]:
+        """The states behind a row of tallied data, where a completed one depends on a parameter."""
+        return list(recorded)
 
     def usual_state(self) -> Sequence[float] | None:
         """Where to look first for the equilibrium. Worth giving if there are several."""

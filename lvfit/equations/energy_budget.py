@@ -9,6 +9,7 @@ the relatives that are still near it.
 """
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,9 +19,10 @@ import xarray as xr
 from lvfit.core.parameters import parameter
 from lvfit.equations.dynamics import Event, Sketch, event, flow
 from lvfit.equations.model import Equations
+from lvfit.priors import LogNormal
 
-# Steps for which relatives stay near. The kills of `wolf-sheep` fit best at 25 to 30.
-DISPERSAL = 25
+DISPERSAL = 25.0  # Steps. A series' `family` is worked out at this time, and a fit adjusts it.
+DISPERSAL_STEP = 0.4  # In its log, for the derivatives of that adjustment.
 AGENTS_NAMES = {
     "sheep_gain": ("sheep_gain", "food_per_grass"),
     "wolf_gain": ("wolf_gain", "food_per_rabbit"),
@@ -30,19 +32,21 @@ AGENTS_NAMES = {
 }
 
 
-def _families(time: np.ndarray, predators: np.ndarray, births: np.ndarray) -> np.ndarray:
-    """The state `family` along each run, in which the first predators are unrelated.
+def _relatives(
+    time: np.ndarray, predators: np.ndarray, births: np.ndarray, dispersal: float
+) -> np.ndarray:
+    """A predator's nearby relatives along each run, in which the first ones are unrelated.
 
     Relatives multiply as the population does. A birth also gives parent and cub one more each.
     """
-    relatives, staying = np.zeros(predators.shape), (1 - 1 / DISPERSAL) ** np.diff(time)
+    relatives, staying = np.zeros(predators.shape), (1 - 1 / dispersal) ** np.diff(time)
     for now in range(1, len(time)):
         kept = relatives[..., now - 1] * staying[now - 1] * predators[..., now]
         pairs = np.nan_to_num(
             (kept + 2 * births[..., now]) / np.maximum(predators[..., now - 1], 1)
         )
         relatives[..., now] = pairs
-    return np.where(np.isnan(predators), np.nan, 1 + relatives)
+    return np.where(np.isnan(predators), np.nan, relatives)
 
 
 class EnergyBudget(Equations):
@@ -51,7 +55,9 @@ class EnergyBudget(Equations):
     name = "energy-budget"
     states = ("prey", "predator", "grass", "prey_energy", "predator_energy", "family")
     hopf_parameter = "wolf_gain"
-    closure_error = 0.1
+    auxiliary = ("family_slope", "family_curvature")
+    closures = ("grazings", "kills", "prey_deaths", "predator_deaths")
+    closure_error = 0.03
 
     cells: float = parameter(2601, "cells in the grid", above=0)
     sheep_gain: float = parameter(4, "energy from a green cell", above=0)
@@ -60,6 +66,12 @@ class EnergyBudget(Equations):
     wolf_reproduce: float = parameter(0.05, "chance of a birth each step", above=0)
     grass_regrowth: float = parameter(10, "steps until grass is green", above=1)
 
+    dispersal: float = parameter(
+        DISPERSAL,
+        "steps that relatives stay near",
+        above=1,
+        prior=LogNormal(np.log(DISPERSAL), 0.5),
+    )
     grazing: float = parameter(0.6, "grazings per prey where all is green", above=0)
     grazing_by_green: float = parameter(0.8, "its power of the green share", above=0)
     grazing_by_family: float = parameter(0.0, "its exponential change with a predator's relatives")
@@ -138,7 +150,7 @@ class EnergyBudget(Equations):
                 predator, predator_energy=-predator_energy / (predator_energy + 1e-3 * predator)
             ),
             "regrowth": flow((self.cells - grass) / (self.grass_regrowth - 1), grass=+1),
-            "dispersal": flow(family / DISPERSAL, family=-relatives / family),
+            "dispersal": flow(family / self.dispersal, family=-relatives / family),
         }
 
     @classmethod
@@ -148,8 +160,24 @@ class EnergyBudget(Equations):
         # A held population is made up with copies, which start beside the original as cubs do.
         copies = series["predator_adjusted"].clip(min=0) if "predator_adjusted" in series else 0
         births = (series["predator_births"] + copies).values
-        family = _families(series["time"].values, series["predator"].values, births)
-        return series.assign(family=(series["predator"].dims, family))
+        sooner, usual, later = (
+            _relatives(series["time"].values, series["predator"].values, births, dispersal)
+            for dispersal in DISPERSAL * np.exp([-DISPERSAL_STEP, 0, DISPERSAL_STEP])
+        )
+        down, up = (np.log((one + 1e-9) / (usual + 1e-9)) for one in (sooner, later))
+        columns = {
+            "family": 1 + usual,
+            "family_slope": (up - down) / (2 * DISPERSAL_STEP),
+            "family_curvature": (up + down) / DISPERSAL_STEP**2,
+        }
+        return series.assign({name: (series["predator"].dims, v) for name, v in columns.items()})
+
+    def state_from(self, recorded: Sequence[Any], auxiliary: Mapping[str, Any]) -> list[Any]:
+        """The log of the relatives is quadratic in the log of the dispersal time."""
+        shift = jnp.log(self.dispersal / DISPERSAL)
+        slope, curvature = (auxiliary.get(name, 0.0) for name in self.auxiliary)
+        relatives = (recorded[-1] - 1) * jnp.exp(shift * (slope + shift * curvature / 2))
+        return [*recorded[:-1], 1 + relatives]
 
     @classmethod
     def stated_by(cls, series: xr.Dataset) -> dict[str, tuple[str, float | None]]:
@@ -179,5 +207,5 @@ class EnergyBudget(Equations):
             0.6 * self.cells,
             3 * self.sheep_gain * prey,
             0.5 * self.wolf_gain * predators,
-            1 + 2 * self.wolf_reproduce * DISPERSAL,
+            1 + 2 * self.wolf_reproduce * self.dispersal,
         ]

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import optimize
 
@@ -92,6 +93,17 @@ def equilibrium(model: Dynamics) -> np.ndarray | None:
 def ordered_eigenvalues(jacobian: np.ndarray) -> np.ndarray:
     values = np.linalg.eigvals(jacobian).astype(complex)
     return values[np.lexsort((-values.imag, -values.real))]
+
+
+def instability(jacobian: jax.Array) -> jax.Array:
+    """Minus the damping ratio of the leading pair. It stays smooth when they turn real."""
+    if len(jacobian) == 2:
+        (a, b), (c, d) = jacobian
+        return (a + d) / 2 / jnp.sqrt(jnp.abs(a * d - b * c) + 1e-300)
+    values = jnp.linalg.eigvals(jacobian)
+    first, second = values[jnp.argsort(-values.real)][jnp.array([0, 1])]
+    second = jnp.where((first.imag == 0) & (second.imag != 0), first, second)
+    return (first + second).real / 2 / jnp.sqrt(jnp.abs(first * second) + 1e-300)
 
 
 def eigenvalues(model: Dynamics) -> np.ndarray | None:

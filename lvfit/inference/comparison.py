@@ -1,7 +1,8 @@
 """Several forms fitted to the same data, ranked by AICc."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack, cast
 
 import numpy as np
@@ -27,7 +28,7 @@ SERIES_FORMS = ("lotka-volterra", "logistic", *(name for name in RESPONSES if na
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Report):
-    """`fits` are in order of AICc, best first."""
+    """`fits` are in order of AICc. Only the first, `best`, lets its rates depart from the form."""
 
     fits: dict[str, Fit | ResponseFit]
 
@@ -45,7 +46,7 @@ class Comparison(Report):
                 "aicc": result.aicc,
             }
             if isinstance(result, Fit):
-                hopf = result.hopf()
+                hopf = result.hopf(assume_form=True)
                 rows[name] |= {
                     "hopf": hopf.estimate,
                     "hopf_lower": hopf.lower,
@@ -66,7 +67,7 @@ class Comparison(Report):
         )
 
     def __str__(self) -> str:
-        frame, rows = self.to_pandas(), []
+        frame, rows, best = self.to_pandas(), [], self.best
         for name, result in self.fits.items():
             row = frame.loc[name]
             cells = [
@@ -77,7 +78,9 @@ class Comparison(Report):
                 f"{row['delta_aicc']:,.2f}",
                 number(round(row["weight"], 3), 2),
             ]
-            rows.append([*cells, result.hopf().brief] if isinstance(result, Fit) else cells)
+            rows.append(
+                [*cells, result.hopf(assume_form=True).brief] if isinstance(result, Fit) else cells
+            )
         header = [
             "form",
             "unknowns",
@@ -85,13 +88,14 @@ class Comparison(Report):
             "AICc",
             "above best",
             "weight",
-            "Hopf threshold",
+            "threshold of this form",
         ]
         return "\n".join(
             [
                 "Forms by AICc, the best first",
                 table([header[: len(rows[0])], *rows]),
                 *(f"- {note}" for note in self.best.notes),
+                *([f"Hopf threshold: {best.hopf()}"] if isinstance(best, Fit) else []),
             ]
         )
 
@@ -127,21 +131,27 @@ def compare(
         data = read_series(data, equations[0].species)
         declared = [tuple(kind.declared) for kind in equations]
     fits: dict[str, Fit | ResponseFit] = {}
+    fitters: dict[str, Callable[..., Fit | ResponseFit]] = {}
     with progress("comparing", len(chosen)) as advance:
         for index, form in enumerate(chosen):
             foreign = {name for names in declared for name in names} - set(declared[index])
             held = {name: value for name, value in fixed.items() if name not in foreign}
             name = form if isinstance(form, str) else form.name
-            fits[name] = (
-                fit_response(data, form, fix=held, **shared)
+            fitters[name] = (
+                partial(fit_response, data, form, fix=held, **shared)
                 if is_trials
-                else fit(equations[index], data, fix=held, vary=vary, **shared)
+                else partial(fit, equations[index], data, fix=held, vary=vary, **shared)
             )
+            fits[name] = fitters[name]() if is_trials else fitters[name](assume_form=True)
             advance(1)
     if len({(getattr(result, "method", ""), result.observations) for result in fits.values()}) > 1:
         raise InputError(
             "these forms use different data or methods, so AICc cannot rank them; give one method"
         )
-    return Comparison(
-        dict(sorted(fits.items(), key=lambda item: (item[1].status != "converged", item[1].aicc)))
+    fits = dict(
+        sorted(fits.items(), key=lambda item: (item[1].status != "converged", item[1].aicc))
     )
+    if not is_trials and not options.get("assume_form"):
+        best = next(iter(fits))
+        fits[best] = fitters[best]()
+    return Comparison(fits)

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 from lvfit.core.derivatives import refuse_tracers
 from lvfit.core.errors import InputError, choose, valid_seed
 from lvfit.core.estimates import Estimate, Threshold
+from lvfit.core.files import plain
 from lvfit.core.progress import progress
 from lvfit.core.text import counted, number
 from lvfit.equations.model import Equations
 from lvfit.equations.models import as_equations
-from lvfit.inference.diagnostics.checks import Verdict, checked, persistence
-from lvfit.inference.diagnostics.states import FittedProcess
 from lvfit.inference.diagnostics.threshold import threshold
 from lvfit.inference.estimation import estimate
+from lvfit.inference.form.findings import Findings, findings, verdict_on
 from lvfit.inference.likelihoods.assemble import chosen_method, prepared
 from lvfit.inference.likelihoods.method import Method
 from lvfit.inference.optimise.search import Optimum, StartCounts
@@ -44,6 +44,7 @@ class FitOptions(TypedDict, total=False):
     shared_sigma: bool
     drop_zeros: bool
     pool: bool
+    assume_form: bool
     check: bool | None
     intervals: bool
     device: str
@@ -110,35 +111,34 @@ def _with_stated(
     return equations.flattened(fixed), name, stated[name][0] if name in stated else name
 
 
-def _as_reported(method: Method, verdict: Verdict, parameter: str) -> Verdict:
-    found, error, notes = verdict.threshold, method.equations.closure_error, verdict.notes
-    if error:
-        _, lower, upper = found.numbers
-        found = replace(found, lower=lower * (1 - error), upper=upper * (1 + error))
-        notes += (f"The threshold's interval allows {error:.0%} for the error of the closures.",)
-    if means := method.data.mean_covariates:
-        held = ", ".join(f"{name} = {number(value)}" for name, value in means.items())
-        notes += (f"The equilibrium and threshold are at the mean of each covariate: {held}.",)
-    return verdict._replace(threshold=replace(found, parameter=parameter), notes=notes)
-
-
 def _analysed(
-    method: Method, optimum: Optimum, axis: np.ndarray, intervals: bool, check: bool
-) -> tuple[Uncertainty, dict[str, Estimate], Verdict]:
-    def process_at(optimum: Optimum) -> FittedProcess:
-        return FittedProcess(method, optimum.values, optimum.objective.settings["stride"], axis)
-
+    method: Method,
+    trials: Trials | None,
+    optimum: Optimum,
+    series: xr.Dataset,
+    intervals: bool,
+    check: bool,
+    assume_form: bool,
+) -> tuple[Uncertainty, dict[str, Estimate], Findings]:
     known = {name: optimum.objective.fixed[name] for name in method.options.fix}
     # Where one solution misses long runs, profiles take very long and mean no more than Wald's.
     is_long = not method.has_process_noise and len(method.data.counts) > 100
-    uncertainty, (found, parameters) = settled(
-        Uncertainty(optimum, wald=is_long and bool(persistence(process_at(optimum)))),
+    misses = is_long and bool(verdict_on(method, optimum, series).fault)
+    uncertainty, (of_form, parameters) = settled(
+        Uncertainty(optimum, wald=misses),
         lambda latest: (threshold(method, latest), all_estimates(latest, known, intervals)),
     )
+    optimum, as_written = uncertainty.optimum, assume_form or misses
+    found = findings(method, trials, optimum, of_form, series, check=check, assume_form=as_written)
     notes = _identified_pairs(uncertainty, parameters) if intervals else []
-    notes += method.notes(uncertainty.optimum.values)
-    verdict = checked(process_at(uncertainty.optimum), found) if check else Verdict(found, [])
-    return uncertainty, parameters, verdict._replace(notes=(*notes, *verdict.notes))
+    notes += [*method.notes(optimum.values), *found.notes]
+    if fault := found.verdict.fault:
+        remedy = "" if method.has_process_noise else "; the filter allows for noise"
+        notes.append(f"The equations miss something in these data: {fault}{remedy}.")
+    if means := method.data.mean_covariates:
+        held = ", ".join(f"{name} = {number(value)}" for name, value in means.items())
+        notes.append(f"The equilibrium and threshold are at the mean of each covariate: {held}.")
+    return uncertainty, parameters, replace(found, notes=notes)
 
 
 def fit(
@@ -156,6 +156,7 @@ def fit(
     pool: bool = False,
     vary: str | None = None,
     seed: int = 0,
+    assume_form: bool = False,
     check: bool | None = None,
     intervals: bool = True,
     device: str = "cpu",
@@ -171,9 +172,10 @@ def fit(
     the same. `drop_zeros` treats zeros as missing. `pool` allows runs made under different
     settings. `vary` is the parameter in which the threshold is stated. `seed` varies the starts.
 
-    `check=False` skips the refits that can find the threshold unsupported, as is the default for
-    equations with a `closure_error`. `intervals=False` gives an interval for the threshold alone.
-    Both save time in large studies.
+    The threshold allows every rate to depart smoothly from its form. `assume_form=True` skips
+    that, and gives the narrower interval that holds only if the form is exact. `check=False` skips
+    the simulations that can find the equations unsupported, as is the default for those with a
+    `closure_error`. `intervals=False` gives an interval for the threshold alone. Each saves time.
     """
     refuse_tracers("fit", "log_likelihood", series, fix, seed)
     equations = as_equations(equations, response)
@@ -196,22 +198,27 @@ def fit(
         )
         failure = Threshold(parameter=vary, status="unidentified", reason="the fit failed")
         advice = "No start converged; fix some parameters, or try another `seed=`."
-        verdict = Verdict(failure, [], notes=(advice,))
+        found = Findings(failure, failure, notes=(advice,))
         if optimum.converged:
             check = not equations.closure_error if check is None else check
-            uncertainty, parameters, verdict = _analysed(
-                chosen, optimum, series["time"].values, intervals, check
+            uncertainty, parameters, found = _analysed(
+                chosen, trials, optimum, series, intervals, check, assume_form
             )
-            verdict = _as_reported(chosen, verdict, reported_as)
     return Fit(
         **Fit.fields_of(uncertainty),
         name=equations.name,
         runs=len(chosen.data.runs),
         parameters=parameters,
-        threshold=verdict.threshold,
-        checks=verdict.checks,
-        supported=verdict.supported,
-        notes=[*notes, *_search_notes(starts), *verdict.notes],
+        threshold=replace(found.threshold, parameter=reported_as),
+        threshold_assuming_form=replace(found.assuming_form, parameter=reported_as),
+        checks=list(found.verdict.checks),
+        supported=not found.verdict.fault,
+        curves=plain(found.curves),
+        departures=plain(found.departures),
+        advice=plain(found.advice),
+        flexible_record=found.flexible and found.flexible.record(),
+        known_flexible=found.flexible,
+        notes=[*notes, *_search_notes(starts), *found.notes],
         options=replace(
             chosen.options, fix={name: optimum.objective.fixed[name] for name in fixed}
         ),

@@ -3,6 +3,7 @@
 from lvfit.plot.curves import comparison, kills, kills_by_predators, response
 from lvfit.plot.diagrams import bifurcation, onset, stability_map, sweep_map, sweep_maps, thresholds
 from lvfit.plot.dynamics import forecast, phase_plane, series
+from lvfit.plot.learned import rates
 from lvfit.plot.reports import fit, measurement, report, validation, write_report
 from lvfit.plot.style import save
 from lvfit.plot.worlds import animate, snapshot
@@ -18,6 +19,7 @@ __all__ = [
     "measurement",
     "onset",
     "phase_plane",
+    "rates",
     "report",
     "response",
     "save",

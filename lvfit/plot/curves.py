@@ -12,6 +12,7 @@ from lvfit.inference.comparison import Comparison
 from lvfit.inference.results.response_fit import ResponseFit
 from lvfit.inference.results.series_fit import Fit
 from lvfit.plot.diagrams import thresholds
+from lvfit.plot.learned import learned_curve
 from lvfit.plot.style import ACCENT, GREY, INK, PALETTE, axes, finish, lettered, literal, panels
 from lvfit.series.kills import kill_curve
 
@@ -55,12 +56,14 @@ def _prey_range(fit: Fit) -> np.ndarray:
 
 
 def kills(fit: Fit, trials: ResponseFit | None = None, *, ax: Axes | None = None) -> Axes:
-    """Kills per predator from the tallies, with the fitted response and that from trials."""
+    """Kills per predator from the tallies, with the learned curve, the form and the trials."""
     ax, prey = axes(ax), _prey_range(fit)
     _counted(
         ax, kill_curve(fit.series) if "kills" in fit.series else {}, "prey", "counted in the runs"
     )
-    ax.plot(prey, _kill_rate(fit, prey), color=PALETTE[1], label="fitted response")
+    if fit.response:
+        learned_curve(ax, fit.response)
+    ax.plot(prey, _kill_rate(fit, prey), "--", color=PALETTE[1], label="fitted form")
     if trials is not None:
         ax.plot(
             prey, trials.rate(prey), ":", color=ACCENT, lw=1.8, label="trials with one predator"
@@ -138,7 +141,12 @@ def comparison(compared: Comparison) -> Figure:
     if isinstance(best, Fit):
         _counted(curves, kill_curve(best.series) if "kills" in best.series else {}, "prey", None)
         thresholds(
-            {name: result.hopf() for name, result in fits.items() if isinstance(result, Fit)},
+            {
+                name: result.hopf(assume_form=True)
+                for name, result in fits.items()
+                if isinstance(result, Fit)
+            }
+            | {"flexible rates": best.hopf()},
             ax=axs[2],
         )
         subtitle = "Response, at the mean predators"

@@ -1,5 +1,6 @@
 """Figures of several panels, one for each kind of result."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from lvfit.core.estimates import Threshold
 from lvfit.core.files import PathLike, atomically, output_folder, to_json
 from lvfit.equations.bifurcation import bifurcation
 from lvfit.inference.results.series_fit import Fit
-from lvfit.plot import curves, diagrams, dynamics
+from lvfit.plot import curves, diagrams, dynamics, learned
 from lvfit.plot.fonts import drawing
 from lvfit.plot.style import (
     GREY,
@@ -34,8 +35,11 @@ from lvfit.plot.style import (
 from lvfit.series.read import STUDY_RUNS
 from lvfit.series.runs import first_runs
 from lvfit.series.write import netcdf_bytes
+from lvfit.studies import routes
 from lvfit.studies.result import HOLLING, Study
 from lvfit.studies.validation import Validation
+
+RATES_A_ROW = 5
 
 
 def _bifurcation(
@@ -57,7 +61,7 @@ def _bifurcation(
         titled(ax, "Bifurcation diagram")
         return
     low, high = threshold.estimate / 4, 1.6 * threshold.estimate
-    found = bifurcation(fit.model, fit.options.vary, (low * unit, high * unit), cycles=40)
+    found = bifurcation(fit.learned_model, fit.options.vary, (low * unit, high * unit), cycles=40)
 
     def shown(curves: xr.Dataset) -> xr.Dataset:
         counts = {
@@ -79,27 +83,26 @@ def _bifurcation(
 def report(study: Study) -> Figure:
     """Runs, phase plane, response and bifurcation diagram; kills by predators; all thresholds."""
     figure, axs = panels(3, 2, (5.4, 3.5))
-    holling, budget, scale = (
-        study.fits[HOLLING],
-        study.fits.get("energy-budget"),
-        study.model.capacity_scale,
-    )
+    holling, budget = study.fits[HOLLING], study.fits.get("energy-budget")
     dynamics.series(holling, ax=axs[0])
     titled(axs[0], "Runs and the fitted Rosenzweig–MacArthur equations")
     dynamics.phase_plane(holling, ax=axs[1])
     curves.kills(holling, study.trials, ax=axs[2])
-    if study.hopf.status != "found" and budget and budget.hopf().status == "found":
+    if study.onset and study.hopf.route == routes.PUSH:
+        diagrams.onset(study.onset, ax=axs[3])
+    elif budget and study.hopf.route == routes.BUDGET:
         _bifurcation(axs[3], budget, budget.hopf())
         titled(axs[3], "Bifurcation diagram of the energy budget")
     else:
-        area = study.refit_area
-        _bifurcation(axs[3], study.refit or holling, study.hopf, study.swings, area, area * scale)
+        area, unit = study.refit_area, study.refit_unit
+        _bifurcation(axs[3], study.refit or holling, study.hopf, study.swings, area, unit)
     curves.kills_by_predators(study.kills_by_predators, ax=axs[4])
     diagrams.thresholds(study.thresholds, ax=axs[5])
     return lettered(
         figure,
         axs,
-        f"{study.model.name}, {study.runs.sizes['run']} runs. Hopf threshold: {study.hopf.brief}",
+        f"{study.model.name}, {study.runs.sizes['run']} runs. Hopf threshold: {study.hopf.brief}"
+        + f", by the {study.hopf.route}" * bool(study.hopf.route),
     )
 
 
@@ -143,8 +146,15 @@ def _residuals(ax: Axes, fit: Fit) -> None:
 
 
 def fit(result: Fit) -> Figure:
-    """The data with the fit, the phase plane, kills or residuals, and the bifurcation diagram."""
-    figure, axs = panels(2, 2)
+    """The data with the fit, the phase plane, kills or residuals, and the bifurcation diagram.
+
+    Below them is each learned rate along the species that it belongs to.
+    """
+    shown = learned.main_curves(result)
+    figure = Figure((10.4, 7.4 + 2.5 * math.ceil(len(shown) / RATES_A_ROW)), layout="constrained")
+    heights = [7.4, figure.get_figheight() - 7.4 + 1e-3]
+    grid = figure.add_gridspec(2, 1, height_ratios=heights) if shown else figure.add_gridspec(1, 1)
+    axs = list(np.ravel(grid[0].subgridspec(2, 2).subplots()))
     dynamics.series(result, ax=axs[0])
     dynamics.phase_plane(result, ax=axs[1])
     if result.status == "converged" and not result.process.method.noises:
@@ -152,6 +162,11 @@ def fit(result: Fit) -> Figure:
     elif result.status == "converged":
         _residuals(axs[2], result)
     _bifurcation(axs[3], result, result.hopf())
+    if shown:
+        below = grid[1].subgridspec(
+            math.ceil(len(shown) / RATES_A_ROW), min(len(shown), RATES_A_ROW)
+        )
+        learned.draw(result, shown, [figure.add_subplot(below[n]) for n in range(len(shown))])
     return lettered(figure, axs, f"{result.name} by {result.method}")
 
 

@@ -20,7 +20,7 @@ def _equations_for(model: AgentModel, seed: int, device: str) -> Equations | Non
         return stated
     try:
         runs = simulate(model, runs=4, seed=seed, device=device)
-        fitted = fit("rosenzweig-macarthur", runs, check=False, intervals=False)
+        fitted = fit("rosenzweig-macarthur", runs, assume_form=True, check=False, intervals=False)
     except InputError:
         return None
     return fitted.model if fitted.status == "converged" else None

@@ -17,8 +17,9 @@ from lvfit.equations.models import RosenzweigMacArthur
 from lvfit.equations.responses import RESPONSES
 from lvfit.equations.stability import small_cycle_period
 from lvfit.inference.results.response_fit import ResponseFit
-from lvfit.inference.results.series_fit import Fit
+from lvfit.inference.results.series_fit import Fit, response_lines
 from lvfit.series.summary import Summary
+from lvfit.studies.routes import Answer
 
 HOLLING = RosenzweigMacArthur.name
 CLEARLY_BETTER = 10  # In AICc.
@@ -37,8 +38,9 @@ class Study(Report):
     fits: dict[str, Fit]
     refit: Fit | None
     refit_area: int  # The refit's world, as a multiple of the model's.
+    refit_unit: float  # The refit's K, as a multiple of the model's.
     trials: ResponseFit | None
-    hopf: Threshold
+    hopf: Answer
     thresholds: dict[str, Threshold]
     onset: pushing.Onset | None
     kill_curve: dict[str, list[float]]
@@ -55,7 +57,7 @@ class Study(Report):
 
     @property
     def response(self) -> dict[str, Any]:
-        """Holling's type II curve as the tallies give it, and the form that suits them best."""
+        """The learned curve, Holling's a and h, and the named form that suits the tallies best."""
         holling = self.fits[HOLLING]
         return {
             "status": holling.status if holling.supported else "unsupported",
@@ -65,6 +67,7 @@ class Study(Report):
                 name: holling.parameters[name] if holling.supported else Estimate()
                 for name in RESPONSES["holling2"].parameters
             },
+            "learned": holling.response,
             "best_form": self.best_fit.name.partition(":")[2] or "holling2",
             "kill_curve": self.kill_curve,
             "kills_by_predators": self.kills_by_predators,
@@ -96,7 +99,7 @@ class Study(Report):
             "notes",
         )
         return plain(
-            {"format_version": 1, "model": self.model.name, "parameters": self.model.parameters}
+            {"format_version": 2, "model": self.model.name, "parameters": self.model.parameters}
             | {name: self.runs.attrs[name] for name in ("seed", "time_unit", "device")}
             | {name: getattr(self, name) for name in kept}
             | {"mean_field": self._theory()}
@@ -123,7 +126,7 @@ class Study(Report):
             [
                 *dynamics(name, result.model),
                 f"{result.aicc:,.0f}" * (len(result.data.states) == 2),
-                result.hopf().brief,
+                result.hopf(assume_form=True).brief,
             ]
             for name, result in self.fits.items()
             if result.status == "converged"
@@ -148,13 +151,17 @@ class Study(Report):
         return "\n".join(
             [
                 f"{self.model.name}, {self.summary}",
-                table([["equations", "equilibrium", "period", "AICc", "threshold"], *rows]),
-                f"Functional response (Holling II, time in {self.model.time_unit}s): {curve}",
+                table(
+                    [["equations", "equilibrium", "period", "AICc", "threshold as written"], *rows]
+                ),
+                *response_lines(response["learned"]),
+                f"Holling's type II (time in {self.model.time_unit}s): {curve}",
                 f"Dynamics: {self.regime}",
                 "Thresholds",
                 table([(source, threshold.brief) for source, threshold in self.thresholds.items()]),
                 *(f"- {note}" for note in self.notes),
-                f"Hopf threshold: {self.hopf}",
+                f"Hopf threshold: {self.hopf}"
+                + f", by the {self.hopf.route}" * bool(self.hopf.route),
             ]
         )
 

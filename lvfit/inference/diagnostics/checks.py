@@ -1,158 +1,150 @@
-"""Checks that can find a fit's equations unsupported."""
+"""The predictive check: do runs of the fitted equations look like the data?"""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from scipy import stats
 
+from lvfit.core.errors import ComputationError
 from lvfit.core.estimates import Threshold
 from lvfit.core.text import number
-from lvfit.inference.data import Data
+from lvfit.equations.dynamics import TIME
+from lvfit.inference.diagnostics import features
+from lvfit.inference.diagnostics.replicates import Replicates, replicated
 from lvfit.inference.diagnostics.states import FittedProcess
-from lvfit.inference.diagnostics.threshold import threshold, wald_threshold
-from lvfit.inference.estimation import SPARE_OBSERVATIONS, estimate
-from lvfit.inference.likelihoods.assemble import objective_for
-from lvfit.inference.likelihoods.filter import Filter
-from lvfit.inference.optimise.lbfgs import minimise
-from lvfit.inference.options import Options
-from lvfit.inference.uncertainty.profile import Uncertainty
 
-HORIZONS = (1 / 40, 1 / 10, 1 / 4)  # As parts of a period.
-FEWEST_ROWS = 25
-MOST_ROWS = 12_000
-TOLERATED_GAP = 1.08  # Between two intervals for the threshold, as a ratio.
-PERSISTENT = 1.3  # A ratio of variances. Smaller faults are in every model, given enough data.
+BEYOND_CHANCE = 3.5  # Standard deviations: about 1% over some twenty statistics.
+TOLERATED_HAZARD = 3  # The ratio of two rates of extinction.
+FEWEST_CYCLES = 5
+NOISELESS = 0.01  # Where simulated ranges vary less than this, a short series tests them well.
+YEARS = {"year": 1.0, "month": 12.0, "week": 365.25 / 7, "day": 365.25}
+YEARLY = 0.3  # A share of the variance.
+
+Check = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Check:
-    """The threshold that the filter finds when it predicts `horizon` ahead."""
+class Verdict:
+    """`fault` says what the equations miss, and `shortage` why the data cannot show that."""
 
-    horizon: float
-    threshold: Threshold
+    checks: Sequence[Check] = ()
+    fault: str = ""
+    shortage: str = ""
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"method": Filter.name, "horizon": self.horizon, "hopf": self.threshold}
+    def applied_to(self, found: Threshold) -> Threshold:
+        if self.fault and found.status != "none":
+            reason = f"these equations do not describe the data: {self.fault}"
+            return Threshold(parameter=found.parameter, status="unsupported", reason=reason)
+        if self.shortage and found.status == "found":
+            return replace(
+                found, estimate=None, upper=None, status="unidentified", reason=self.shortage
+            )
+        return found
 
 
-class Verdict(NamedTuple):
-    threshold: Threshold
-    checks: list[Check]
-    supported: bool = True
-    notes: tuple[str, ...] = ()
+def as_check(kind: str, name: str, numbers: Any, agrees: bool) -> Check:
+    observed, median, lower, upper = map(float, numbers)
+    return {
+        "kind": kind,
+        "statistic": name,
+        "observed": observed,
+        "simulated": {"estimate": median, "lower": lower, "upper": upper},
+        "agrees": bool(agrees),
+    }
 
 
-def _time_scale(process: FittedProcess) -> float:
-    """The period that the fitted equations would have without damping."""
+def _compared(feature: features.Feature) -> Check | None:
+    observed, simulated = feature.values[0], feature.values[1:]
+    simulated = simulated[np.isfinite(simulated)]
+    if not np.isfinite(observed) or len(simulated) < len(feature.values) / 3:
+        return None
+    median, lower, upper = np.quantile(simulated, [0.5, 0.025, 0.975])
+    # Each side has its own spread, since runs that collapse make a long tail.
+    spread = (upper - median if observed > median else median - lower) / 1.96
+    agrees = abs(observed - median) <= max(feature.tolerance, BEYOND_CHANCE * spread)
+    numbers = np.array([observed, median, lower, upper])
+    return as_check(
+        feature.kind, feature.name, np.exp(numbers) if feature.is_log else numbers, agrees
+    )
+
+
+def _extinctions(runs: Sequence[Replicates]) -> Check:
+    """As rates, since a run that died out was watched only until then."""
+    exposure = sum(np.isfinite(run.logs).any(axis=2).sum(axis=1) for run in runs)
+    lost: Any = sum(run.lost.astype(int) for run in runs)
+    expected = (lost[1:].sum() + 0.5) * exposure[0] / (exposure[1:].sum() + 1)  # type: ignore[index]
+    chance = min(stats.poisson.cdf(lost[0], expected), stats.poisson.sf(lost[0] - 1, expected))
+    is_near = 1 / TOLERATED_HAZARD < (lost[0] + 0.5) / (expected + 0.5) < TOLERATED_HAZARD
+    numbers = (lost[0], expected, *stats.poisson.ppf([0.025, 0.975], expected))
+    agrees = is_near or chance > stats.norm.sf(BEYOND_CHANCE)
+    return as_check("extinctions", "number of extinctions", numbers, agrees)
+
+
+def _fitted_period(process: FittedProcess) -> float:
+    """The period that the fitted equations would have without damping, or NaN."""
     rates = process.model.eigenvalues()
     if rates is None:
-        return 2 * np.pi / process.method.data.frequency
+        return np.nan
     turning = np.abs(rates[rates.imag > 0])
     return float(2 * np.pi / (turning[0] if len(turning) else np.exp(np.log(np.abs(rates)).mean())))
 
 
-def persistence(process: FittedProcess) -> float:
-    """How many times too much the residuals add up over an eighth of a cycle. 0 if by chance.
-
-    The errors of equations that describe the data are independent, so the ratio is then 1.
-    """
-    data, found = process.method.data, [0.0]
-    width = max(3, round(_time_scale(process) / 8 / data.spacing))
-    by_run = [process.residuals_of(run) for run in range(len(data.runs))]
-    for state in by_run[0]:
-        runs = [run[state][np.isfinite(run[state])] for run in by_run]
-        totals = [np.cumsum(np.append(0, run)) for run in runs if len(run) >= width]
-        if totals:
-            sums = np.concatenate([total[width:] - total[:-width] for total in totals])
-            ratio = np.mean(sums**2) / width / (np.mean(np.concatenate(runs) ** 2) + 0.01)
-            error = np.sqrt(2 * (2 * width - 1) * (width - 1) / (3 * width * len(sums)))
-            found.append(ratio if ratio > max(PERSISTENT, (1 + error) ** 3) else 0.0)
-    return max(found)
-
-
-def _coarser(process: FittedProcess) -> Iterator[Data]:
-    data, period = process.method.data, _time_scale(process)
-    everies = {max(1, round(part * period / data.spacing)) for part in HORIZONS}
-    for every in sorted(everies - {1} if process.method.name == Filter.name else everies):
-        thinned = data.thinned(every)
-        rows = sum(np.isfinite(run.counts).any(axis=1).sum() for run in thinned.runs)
-        if rows and rows >= FEWEST_ROWS * (every > 1) and thinned.observed == data.observed:
-            yield thinned.head(MOST_ROWS)
-
-
-def _at_other_horizons(process: FittedProcess, found: Threshold) -> list[Check]:
-    """Equations that describe a system give one threshold at every horizon and by every method."""
-    method, names, asked = (
-        process.method,
-        process.method.equations.flat_names,
-        process.method.options,
+def _described(check: Check) -> str:
+    made = check["simulated"]
+    return (
+        f"the {check['statistic']} is {number(check['observed'], 3)}, but in their runs "
+        f"{number(made['lower'], 3)} to {number(made['upper'], 3)}"
     )
-    fixed = {name: value for name, value in asked.fix.items() if name in names}
-    near = {n: v for n, v in process.values.items() if n in names or method.name == Filter.name}
-    options, refits = Options(Filter.name, fix=fixed, vary=asked.vary, seed=asked.seed), {}
-    for coarser in _coarser(process):
-        refit = Filter(method.equations, coarser, options)
-        refit = replace(refit, options=replace(options, noise=refit.default_noise()))
-        objective, guesses = objective_for(refit, None)
-        if (
-            objective.observations
-            < sum(not u.penalised for u in objective.free) + SPARE_OBSERVATIONS
-        ):
-            continue
-        # The noise levels carry over from the last fit by the filter.
-        starts = (objective.point(guess, inside=0.3) for guess in (near, next(guesses)))
-        minimum = minimise(objective, min(starts, key=objective.value), 0.01, restarts=5)
-        if np.isfinite(minimum.value):
-            near = objective.values(minimum.point)
-            refits[Check(coarser.spacing, wald_threshold(refit, objective, minimum.point))] = refit
-    if judged(found, method.name, list(refits), TOLERATED_GAP - 0.02).status != "unsupported":
-        return list(refits)
-    # A disagreement must stand up to a full search and to robust intervals.
-    optima = [(refit, estimate(refit, None)[0]) for refit in refits.values()]
-    return [
-        Check(refit.data.spacing, threshold(refit, Uncertainty(optimum)))
-        for refit, optimum in optima
-        if optimum.converged
+
+
+def _calendar_fault(process: FittedProcess, runs: Sequence[Replicates], unit: str | None) -> str:
+    """A fit can tune its own cycle to a year, and then its runs look right."""
+    data, year = process.method.data, YEARS.get(unit or "", np.nan)
+    is_forced = TIME in process.method.equations.inputs or data.mean_covariates
+    if is_forced or not (data.spacing < year / 3 and np.ptp(runs[0].time) > 2 * year):
+        return ""
+    share = features.yearly_share(runs, year)
+    return (
+        f"{share:.0%} of the counts' variance follows the calendar year, and they have no season"
+        if share > YEARLY
+        else ""
+    )
+
+
+def checked(process: FittedProcess, time_unit: str | None) -> Verdict:
+    data, fitted = process.method.data, _fitted_period(process)
+    period = next(p for p in (data.period, fitted, 2 * np.pi / data.frequency) if np.isfinite(p))
+    try:
+        runs = replicated(process, np.fmin(period, fitted))
+    except ComputationError as error:
+        return Verdict(fault=str(error))
+    species = [
+        name
+        for name, seen in zip(data.states, data.observed, strict=True)
+        if seen and name in data.species
     ]
-
-
-def checked(process: FittedProcess, found: Threshold) -> Verdict:
-    """The threshold held against the residuals, and against other horizons and methods."""
-    method = process.method
-    if method.noises and (ratio := persistence(process)):
-        doubt = f"the fit's errors persist, adding up {ratio:.1f} times as much as chance allows"
-        remedy = "" if method.has_process_noise else "; the filter allows for noise"
-        if found.status == "found":
-            reason = f"{doubt}, so the nominal {number(found.estimate)} cannot be trusted{remedy}"
-            found = Threshold(parameter=found.parameter, status="unsupported", reason=reason)
-        elif found.status == "unidentified":
-            found = replace(found, lower=None, upper=None)
-        return Verdict(
-            found, [], False, (f"The equations miss something in these data: {doubt}{remedy}.",)
+    rows = period / np.median(np.diff(runs[0].time))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of empty copies.
+        sizes = list(features.ranges(runs, species))
+        found = [*sizes, *features.seasons(runs, species)]
+        for statistics in (features.spectrum, features.lags, features.memory):
+            found += statistics(runs, species, rows)
+        is_noisy = any(np.nanstd(size.values[1:]) > NOISELESS for size in sizes)
+    checks = [*filter(None, map(_compared, found)), _extinctions(runs)]
+    if yearly := _calendar_fault(process, runs, time_unit):
+        share = features.yearly_share(runs, YEARS[time_unit or ""])
+        checks.insert(
+            0, as_check("season", "yearly share of variance", (share, 0, 0, YEARLY), False)
         )
-    if found.status != "found" and (not method.has_process_noise or found.lower is None):
-        return Verdict(found, [])
-    checks = _at_other_horizons(process, found)
-    verdict = judged(found, method.name, checks)
-    return Verdict(verdict, checks, verdict is found)
-
-
-def judged(
-    found: Threshold, method: str, others: list[Check], tolerated: float = TOLERATED_GAP
-) -> Threshold:
-    """`found`, unless two answers lie farther apart than their errors and a tolerance allow."""
-    answers = [
-        (f"by {method}", found),
-        *((f"at horizon {number(c.horizon, 3)}", c.threshold) for c in others),
-    ]
-    high = max(
-        answers, key=lambda answer: np.inf if answer[1].status == "none" else answer[1].lower or 0
+    faults = [_described(check) for check in checks if not check["agrees"]]
+    cycles = sum(np.ptp(run.time) for run in data.runs) / np.fmax(period, fitted)
+    shortage = (
+        f"the series is too short to check the equations: it holds about {cycles:.1f} cycles, "
+        f"and {FEWEST_CYCLES} are needed"
     )
-    low = min(answers, key=lambda answer: answer[1].upper or np.inf)
-    floor = np.inf if high[1].status == "none" else high[1].lower or 0
-    if not floor > tolerated * (low[1].upper or np.inf):
-        return found
-    told = [f"{'none' if one.status == 'none' else one.interval} {how}" for how, one in (low, high)]
-    reason = f"these equations do not describe the data: the threshold is {told[0]}, but {told[1]}"
-    return Threshold(parameter=found.parameter, status="unsupported", reason=reason)
+    return Verdict(
+        checks, yearly or "".join(faults[:1]), shortage * bool(cycles < FEWEST_CYCLES and is_noisy)
+    )

@@ -22,16 +22,9 @@ LIMIT_CYCLE, NOISE_SUSTAINED, NO_CYCLES, UNDECIDED = (
 @kernel_for
 def _instability_kernel(equations: type[Equations]) -> Kernel:
     def instability(vector: Array, held: dict[str, Array], near: Array) -> tuple[Array, Array]:
-        """Minus the damping ratio of the leading pair. It stays smooth when they turn real."""
         model = equations.from_vector(vector).with_inputs(**held)
         jacobian = jax.jacfwd(model.growth)(jnp.log(roots.equilibrium(model, near)))
-        if len(jacobian) == 2:
-            (a, b), (c, d) = jacobian
-            return ((a + d) / 2 / jnp.sqrt(jnp.abs(a * d - b * c) + 1e-300),) * 2
-        values = jnp.linalg.eigvals(jacobian)
-        first, second = values[jnp.argsort(-values.real)][jnp.array([0, 1])]
-        second = jnp.where((first.imag == 0) & (second.imag != 0), first, second)
-        return ((first + second).real / 2 / jnp.sqrt(jnp.abs(first * second) + 1e-300),) * 2
+        return (stability.instability(jacobian),) * 2
 
     return Kernel(jax.jacfwd(instability, has_aux=True), x64=True)
 

@@ -8,7 +8,6 @@ from lvfit.core.estimates import Threshold
 from lvfit.core.text import number
 from lvfit.equations.thresholds import inverse_threshold_near
 from lvfit.inference.likelihoods.method import Method, model_at
-from lvfit.inference.optimise.lbfgs import inverse_root
 from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.uncertainty.profile import Uncertainty
 from lvfit.inference.uncertainty.quantities import Quantity, of_parameters
@@ -55,25 +54,24 @@ def threshold(method: Method, uncertainty: Uncertainty) -> Threshold:
                 unknown, reason="the best fit has no threshold, but others nearly as good do"
             )
         return at_best
+    return (
+        from_inverse(uncertainty, inverse, name, NO_SATURATION if direct else NO_UPPER_BOUND)
+        or at_best
+    )
+
+
+def from_inverse(
+    uncertainty: Uncertainty, inverse: Quantity, name: str, if_open: str
+) -> Threshold | None:
+    """From the profile of one over the threshold. None if the data rule out any threshold."""
+    centre = inverse(uncertainty.optimum.point)[0]
+    unknown = Threshold(parameter=name, status="unidentified")
     highest = uncertainty.end(inverse, 1, np.inf)
     if highest is not None and highest <= 0:
-        return at_best
+        return None
     lowest = uncertainty.end(inverse, -1, 0.0) if centre > 0 else None
     if highest is None:
         return replace(unknown, upper=lowest and 1 / lowest, reason="the data set no lower bound")
     if lowest is None:
-        return replace(
-            unknown, lower=1 / highest, reason=NO_SATURATION if direct else NO_UPPER_BOUND
-        )
+        return replace(unknown, lower=1 / highest, reason=if_open)
     return Threshold(1 / centre, 1 / highest, 1 / lowest, name)
-
-
-def wald_threshold(method: Method, objective: Objective, point: np.ndarray) -> Threshold:
-    """With Wald's interval from the scores alone, which costs next to nothing."""
-    centre, gradient = _inverse(method, objective, point)(point)
-    root = inverse_root(objective.slope(point).information(), 1.0)
-    error, name = 1.96 * np.linalg.norm(root.T @ gradient), method.options.vary
-    if not centre > error:
-        lower = 1 / (centre + error) if centre + error > 0 else None
-        return Threshold(None, lower, None, name, "unidentified", NO_UPPER_BOUND)
-    return Threshold(1 / centre, 1 / (centre + error), 1 / (centre - error), name)

@@ -41,7 +41,7 @@ def methods() -> dict[str, type[Method]]:
 
 
 def prepared(equations: type[Equations], series: xr.Dataset, options: Options) -> Data:
-    tallies = sorted({"kills", *tallied_changes(equations)})
+    tallies = sorted({"kills", *tallied_changes(equations), *equations.auxiliary})
     return prepare(
         equations, equations.completed(series), tallies, options.pool, options.drop_zeros
     )
@@ -96,6 +96,11 @@ def _log_prior(equations: type[Equations], values: Any, columns: Any, _: Setting
     return jnp.full(len(columns), equations.from_vector(values).log_prior())
 
 
+def prior_term(equations: type[Equations]) -> Term:
+    one_row, names = np.zeros(1), equations.flat_names
+    return Term(_log_prior, equations, names, one_row, one_row, scalar=False, is_penalty=True)
+
+
 def build(method: Method, trials: Trials | None, guess: Mapping[str, float]) -> Objective:
     """`guess` only sets the scale of the coordinates."""
     equations = method.equations
@@ -106,18 +111,7 @@ def build(method: Method, trials: Trials | None, guess: Mapping[str, float]) -> 
         unknowns.append(Unknown(feeding.DISPERSION, "deviation", 0.2))
         observations += len(trials)
     if any(declared.penalty for declared in equations.declared.values()):
-        one_row = np.zeros(1)
-        terms.append(
-            Term(
-                _log_prior,
-                equations,
-                equations.flat_names,
-                one_row,
-                one_row,
-                scalar=False,
-                is_penalty=True,
-            )
-        )
+        terms.append(prior_term(equations))
     names = [unknown.name for unknown in unknowns]
     if len(set(names)) < len(names):
         clash = next(name for name in names if names.count(name) > 1)

@@ -3,10 +3,11 @@
 It assumes exact counts, and steps so short that the rates hardly change within one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +16,10 @@ import pandas as pd
 from jax import Array
 from scipy.special import gammaln, xlogy
 
-from lvfit.core.kernels import once
+from lvfit.core.kernels import Kernel, in_batches, kernel_for, once
 from lvfit.equations.dynamics import TIME, Event, event, summed
 from lvfit.equations.model import Equations
+from lvfit.inference.likelihoods import serial
 from lvfit.inference.likelihoods.method import Method, Parts
 from lvfit.inference.optimise.lbfgs import minimise
 from lvfit.inference.optimise.search import ROUGHLY, Optimum, polish
@@ -28,9 +30,10 @@ from lvfit.inference.uncertainty.profile import Uncertainty
 TURNOVER = "turnover"
 MOST_EVENTS_A_HEAD = 0.15  # Births and deaths in a step.
 ROWS_A_TERM = 4096
+MEMORY = 1 / 16  # Of a cycle: how long noise may go on affecting events.
 
 
-def _events(model: Equations, turnover: Any, state: list[Any]) -> dict[str, Event]:
+def with_turnover(model: Equations, turnover: Any, state: list[Any]) -> dict[str, Event]:
     """The first species may also die at a rate `turnover` that further births make up for."""
     events, prey = (
         {name: one for name, one in model.rates(state).items() if one.random},
@@ -56,7 +59,7 @@ def tallied_changes(equations: type[Equations]) -> dict[str, dict[str, float]]:
             [vector[0]] * len(equations.states),
         )
         model.drift(state)
-        for name, one in _events(model, vector[0], state).items():
+        for name, one in with_turnover(model, vector[0], state).items():
             found[name] = {
                 key: float(v) if isinstance(v, Real) else np.nan for key, v in one.changes.items()
             }
@@ -66,24 +69,54 @@ def tallied_changes(equations: type[Equations]) -> dict[str, dict[str, float]]:
     return dict(sorted(found.items()))
 
 
-def pointwise(equations: type[Equations], values: Any, columns: Any, _: Settings) -> Array:
+def _rates(equations: type[Equations], values: Any, counts: Any, inputs: Any) -> dict[str, Event]:
+    model = equations.from_vector(values).with_inputs(**inputs)
+    return with_turnover(model, values[len(equations.flat_names)], model.state_from(counts, inputs))
+
+
+def pointwise(equations: type[Equations], values: Any, columns: Any, settings: Settings) -> Array:
     def of_step(step: dict[str, Any]) -> Array:
-        model = equations.from_vector(values).with_inputs(**step["inputs"])
-        events = _events(model, values[len(equations.flat_names)], list(step["counts"]))
-        return summed(
-            [
-                seen * jnp.log(jnp.where(seen > 0, events[name].rate, 1.0))
+        events, parts = _rates(equations, values, step["counts"], step["inputs"]), []
+        for name, seen in step["tallies"].items():
+            rate = events[name].rate
+            if (shift := settings.get(f"shift of {name}")) is not None:
+                moved = [jnp.maximum(n + shift[i], n / 2) for i, n in enumerate(step["counts"])]
+                rate = _rates(equations, values, moved, step["inputs"])[name].rate
+            parts.append(
+                seen * jnp.log(jnp.where(seen > 0, rate, 1.0))
                 - events[name].rate * step["exposure"]
-                for name, seen in step["tallies"].items()
-            ]
-        )
+            )
+        return summed(parts)
 
     return jax.vmap(of_step)(columns)  # So that rates need only be written for one state.
+
+
+@kernel_for
+def _rates_kernel(equations: type[Equations], inputs: tuple[str, ...]) -> Kernel:
+    def of_step(values: Array, row: Array) -> dict[str, Array]:
+        given = dict(zip(inputs, row[len(equations.states) :], strict=True))
+        events = _rates(equations, values, list(row[: len(equations.states)]), given)
+        return {name: jnp.asarray(one.rate, float) for name, one in events.items()}
+
+    return Kernel(jax.vmap(of_step, (None, 0)), x64=True)
+
+
+class Steps(NamedTuple):
+    """Those with every state above zero. `conditions` has the states, and then the inputs."""
+
+    conditions: np.ndarray
+    tallies: pd.DataFrame  # With their exposure.
+    clusters: np.ndarray
+    lengths: list[int]  # Of each run.
 
 
 class Events(Method):
     name = "events"
     preference = 2
+
+    @property
+    def tallied(self) -> Collection[str]:
+        return tallied_changes(self.equations)
 
     def _tallies(self, name: str) -> np.ndarray:
         return np.concatenate([run.tallies[name][1:] for run in self.data.runs])
@@ -134,6 +167,7 @@ class Events(Method):
                 (*self.equations.flat_names, TURNOVER),
                 jax.tree.map(lambda column, part=part: column[part], columns),
                 clusters[part],
+                {f"shift of {name}": shift for name, shift in self.corrections.items()},
                 scalar=False,
                 least_length=ROWS_A_TERM,
             )
@@ -142,27 +176,54 @@ class Events(Method):
 
     @property
     def _inputs(self) -> list[str]:
-        return [
-            name for name in self.equations.inputs if name in (TIME, *self.data.runs[0].covariates)
-        ]
+        """The time, covariates and auxiliary columns that the rates use and the data have."""
+        run = self.data.runs[0]
+        inputs = [name for name in self.equations.inputs if name in (TIME, *run.covariates)]
+        return inputs + [name for name in self.equations.auxiliary if name in run.tallies]
+
+    @cached_property
+    def steps(self) -> Steps:
+        data, names = self.data, tallied_changes(self.equations)
+        columns = (
+            [run.counts, *((run.tallies | run.covariates).get(n, run.time) for n in self._inputs)]
+            for run in data.runs
+        )
+        conditions = np.concatenate([np.column_stack(of_run)[:-1] for of_run in columns])
+        by_run = [(run.counts[:-1] > 0).all(axis=1) for run in data.runs]
+        usable = np.concatenate(by_run)
+        exposure = np.concatenate([np.diff(run.time) for run in data.runs])
+        tallies = pd.DataFrame({n: self._tallies(n) for n in names} | {"exposure": exposure})
+        clusters = np.concatenate([labels[1:] for labels in data.clusters])
+        lengths = [int(rows.sum()) for rows in by_run]
+        return Steps(conditions[usable], tallies[usable], clusters[usable], lengths)
+
+    def expected(self, values: Mapping[str, float]) -> dict[str, np.ndarray]:
+        """Each tally at each of the `steps`."""
+        vector = np.array([values[name] for name in (*self.equations.flat_names, TURNOVER)], float)
+        kernel = _rates_kernel(self.equations, tuple(self._inputs))
+        rates = in_batches(lambda rows, _: kernel(vector, rows), self.steps.conditions, ROWS_A_TERM)
+        return {name: rate * self.steps.tallies["exposure"].values for name, rate in rates.items()}
+
+    @property
+    def _changes(self) -> dict[str, np.ndarray]:
+        return {
+            name: np.nan_to_num([change.get(state, 0.0) for state in self.data.states])
+            for name, change in tallied_changes(self.equations).items()
+        }
+
+    def measured_corrections(self, values: Mapping[str, float]) -> dict[str, list[float]]:
+        data, steps, changes = self.data, self.steps, self._changes
+        seen = {name: steps.tallies[name].to_numpy(float) for name in changes}
+        window = max(1, round(MEMORY * 2 * np.pi / data.frequency / data.spacing))
+        counts, expected = steps.conditions[:, : len(data.states)], self.expected(values)
+        return serial.shifts(
+            seen, expected, changes, counts, steps.lengths, window, self.corrections
+        )
 
     def parts(self, guess: Mapping[str, float]) -> Parts:
         data, names = self.data, list(tallied_changes(self.equations))
-        conditions = np.concatenate(
-            [
-                np.column_stack(
-                    [run.counts, *(run.covariates.get(name, run.time) for name in self._inputs)]
-                )[:-1]
-                for run in data.runs
-            ]
-        )
-        usable = (conditions[:, : len(data.states)] > 0).all(axis=1)
-        exposure = np.concatenate([np.diff(run.time) for run in data.runs])
-        steps = pd.DataFrame(
-            {name: self._tallies(name) for name in names} | {"exposure": exposure}
-        )[usable]
-        conditions, seen = conditions[usable], steps[names].to_numpy(float)
-        clusters = np.concatenate([labels[1:] for labels in data.clusters])[usable]
+        conditions, steps, clusters, _ = self.steps
+        seen = steps[names].to_numpy(float)
         constant = (xlogy(seen, steps[["exposure"]].to_numpy()) - gammaln(seen + 1)).sum()
 
         # Steps under the same conditions have the same rates, so they merge into one row.
@@ -204,7 +265,10 @@ class Events(Method):
         return [note] if values[TURNOVER] else []
 
     def noise_levels(self, values: Mapping[str, Any], role: str) -> list[Any]:
-        """Tallied events are those of single animals."""
+        """Tallied events are those of single animals, though regular ones add less noise."""
+        if role == "demographic" and self.corrections:
+            totals = self.steps.tallies.sum().to_dict()
+            return serial.noise_multipliers(totals, self._changes, self.corrections).tolist()
         return [float(role in ("start", "demographic"))] * len(self.data.states)
 
 

@@ -1,7 +1,7 @@
 """What a method of fitting states. A new one is a file in this folder that defines `METHOD`."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
@@ -43,6 +43,7 @@ class Method:
     equations: type[Equations]
     data: Data
     options: Options
+    corrections: Mapping[str, list[float]] = field(default_factory=dict)
 
     name: ClassVar[str]
     preference: ClassVar[int] = 0  # The highest that suits is the default. At 0, only on request.
@@ -54,6 +55,11 @@ class Method:
     def estimates_states(self) -> bool:
         """Whether the true states are neither the counts nor one solution."""
         return bool(self.noises) and self.has_process_noise
+
+    @property
+    def tallied(self) -> Collection[str] | None:
+        """The events that the likelihood sees one by one. None if it sees only their net effect."""
+        return None
 
     def parts(self, guess: Mapping[str, float]) -> Parts:
         """`guess` has the parameters and a "level_<state>", which only set the unknowns' scales."""
@@ -87,6 +93,10 @@ class Method:
     def simplified(self, optimum: Optimum) -> Optimum:
         """Without any unknown that the data do not call for."""
         return optimum
+
+    def measured_corrections(self, values: Mapping[str, float]) -> dict[str, list[float]]:
+        """`corrections` for what these residuals show to be wrong with the likelihood."""
+        return {}
 
     def notes(self, values: Mapping[str, float]) -> list[str]:
         return []

@@ -15,6 +15,7 @@ from lvfit.inference.optimise.terms import BATCH, Term
 from lvfit.inference.optimise.unknowns import Transform, Unknown
 
 FARTHEST = 30.0
+MANY_OBSERVATIONS = 1000
 WORTH_THREADS = 4000  # Rows times parameter sets or derivatives.
 
 
@@ -24,7 +25,10 @@ def _threads() -> ThreadPoolExecutor:
 
 
 class Slope(NamedTuple):
-    """`information()` is the outer product of the rows' scores: a stand-in for the Hessian."""
+    """`information()` stands in for the Hessian: the outer product of the rows' scores.
+
+    It includes the curvature of any penalties.
+    """
 
     value: float
     gradient: np.ndarray
@@ -163,7 +167,7 @@ class Objective:
 
     def _derivatives(self, term: Term, point: np.ndarray) -> tuple[float, np.ndarray, Any]:
         """A term's total and gradient, with its rows' scores if forward mode gave them."""
-        if term.has_many_unknowns:
+        if term.suits_reverse_mode:
             vector = self.vector(point)[self.places(term.names)]
             totals, rows = term.gradient(vector, dict(self.settings), self.device), None
         else:
@@ -179,7 +183,7 @@ class Objective:
             is_sound = np.isfinite(value + gradient @ gradient) and self._is_allowed(point)
 
         def information() -> np.ndarray:
-            total = np.zeros((len(point),) * 2)
+            total = self.penalty_curvature(point)
             for term, (_, _, rows) in zip(self.terms, found, strict=True):
                 if not term.is_penalty:
                     scores = (self._scores(term, point) if rows is None else rows)[1:]
@@ -200,20 +204,34 @@ class Objective:
         blocks = self._map(of_term, self.detailed_terms, len(point))
         return np.concatenate(blocks), np.unique(clusters, return_inverse=True)[1]
 
+    def _gradient(self, point: np.ndarray) -> np.ndarray:
+        return -np.sum([self._derivatives(term, point)[1] for term in self.terms], axis=0)
+
+    def penalty_curvature(self, point: np.ndarray) -> np.ndarray:
+        penalties, curvature = self.part(penalties=True), np.zeros((len(point),) * 2)
+        places = [index for index, unknown in enumerate(self.free) if unknown.penalised]
+        if penalties.terms and places:
+            here, steps = penalties._gradient(point), 1e-5 * np.eye(len(point))[places]
+            curvature[places] = [(penalties._gradient(point + s) - here) / 1e-5 for s in steps]
+        return np.nan_to_num(curvature + curvature.T) / 2
+
     def hessian(self, point: np.ndarray, information: np.ndarray) -> np.ndarray:
-        """From exact gradients on either side, a small part of each coordinate's error away.
+        """From exact gradients a small part of a standard error away.
 
         Second derivatives of the filter would take far longer to compile than these take to run.
+        With many data the likelihood is so nearly quadratic that one side of the point will do,
+        along the principal axes.
         """
-        steps = np.minimum(0.02 / np.sqrt(np.diag(information) + 1e-12), 2e-3)
-
-        def gradient(at: np.ndarray) -> np.ndarray:
-            return -np.sum([self._derivatives(term, at)[1] for term in self.terms], axis=0)
-
-        ends = [point + side * step for side in (1, -1) for step in np.diag(steps)]
+        size, is_one_sided = len(point), self.observations >= MANY_OBSERVATIONS
+        curvatures, axes = (
+            np.linalg.eigh(information) if is_one_sided else (np.diag(information), np.eye(size))
+        )
+        part = 0.002 if is_one_sided else 0.02
+        lengths = part * np.minimum(1 / np.sqrt(np.abs(curvatures) + 1e-12), 0.1)
+        steps = axes.T * lengths[:, None]
+        ends = [*(point + steps), *([point] if is_one_sided else point - steps)]
         with np.errstate(invalid="ignore"):
-            above, below = np.reshape(
-                self._map(gradient, ends, len(point) ** 2), (2, len(point), len(point))
-            )
-            hessian = (above - below) / (2 * steps[:, None])
+            gradients = np.reshape(self._map(self._gradient, ends, size**2), (len(ends), size))
+            rises = (gradients[:size] - gradients[size:]) / (1 if is_one_sided else 2)
+            hessian = axes @ (rises / lengths[:, None])
         return (hessian + hessian.T) / 2 if np.isfinite(hessian).all() else information

@@ -1,6 +1,6 @@
 """From several starts to the best optimum, with the integration error checked."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -75,6 +75,15 @@ def _accurate(objective: Objective, point: np.ndarray) -> Objective:
 def off_the_boundary(objective: Objective, point: np.ndarray) -> np.ndarray:
     """The same parameters on the positive side. Exactly at zero, every slope would vanish."""
     return np.where(objective.reflected, np.maximum(np.abs(point), 1e-5), point)
+
+
+def optimum_at(objective: Objective, values: Mapping[str, float]) -> Optimum:
+    """From the values that an earlier search found."""
+    point = off_the_boundary(objective, objective.point(values))
+    slope = objective.slope(point)
+    return Optimum(
+        objective, point, slope.value, True, objective.hessian(point, slope.information())
+    )
 
 
 def polish(objective: Objective, point: np.ndarray) -> Optimum:

@@ -178,6 +178,11 @@ class Term:
     def has_many_unknowns(self) -> bool:
         return len(self.varying) > MANY_INPUTS
 
+    @property
+    def suits_reverse_mode(self) -> bool:
+        """Without loops it compiles quickly, and so pays sooner."""
+        return len(self.varying) > (MANY_INPUTS if self.scalar else BATCH)
+
     def all_settings(self, settings: Settings) -> Settings:
         merged = {name: np.asarray(v, float) for name, v in {**self.settings, **settings}.items()}
         return merged | {"rows": np.int32(self.rows)}

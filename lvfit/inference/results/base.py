@@ -20,14 +20,15 @@ from lvfit.core.text import number, table
 from lvfit.inference.likelihood_function import LogLikelihood
 from lvfit.inference.optimise.lbfgs import minimise
 from lvfit.inference.optimise.objective import Objective
-from lvfit.inference.optimise.search import Optimum, off_the_boundary
+from lvfit.inference.optimise.search import Optimum, optimum_at
 from lvfit.inference.uncertainty import bootstrap, quantities
 from lvfit.inference.uncertainty.profile import Uncertainty
 from lvfit.series import schema
 from lvfit.series.write import write_netcdf
 
 Derived = Callable[[Mapping[str, Any]], Any]
-FIT_FORMAT_VERSION = 2
+Sampler = Callable[[Optimum, Mapping[str, Derived]], xr.Dataset]
+FIT_FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -66,9 +67,9 @@ class Result(Report):
         """The data, and the fields that this kind of result adds."""
         raise NotImplementedError
 
-    def _derived(self) -> dict[str, Derived]:
-        """Quantities that a bootstrap or a posterior reports without being asked."""
-        return {}
+    def _sampled(self, sampler: Sampler, derived: Mapping[str, Derived]) -> xr.Dataset:
+        """A bootstrap or a posterior, with any quantities that it reports without being asked."""
+        return sampler(self.uncertainty.optimum, self._taking_arrays(derived))
 
     @property
     def _declaring(self) -> type[Parameterised] | None:
@@ -99,10 +100,7 @@ class Result(Report):
             return self.known_uncertainty
         held = {name: value for name, value in self.values.items() if name not in self.free}
         objective = self._objective().fixing(held).with_settings(stride=self.stride)
-        point = off_the_boundary(objective, objective.point(self.values))
-        slope = objective.slope(point)
-        hessian = objective.hessian(point, slope.information())
-        return Uncertainty(Optimum(objective, point, slope.value, True, hessian), self._robust)
+        return Uncertainty(optimum_at(objective, self.values), self._robust)
 
     @property
     def aicc(self) -> float:
@@ -135,8 +133,8 @@ class Result(Report):
 
     def bootstrap(self, repeats: int = 200, seed: int = 0, **derived: Derived) -> xr.Dataset:
         """Refits with runs, blocks of time or trials resampled. `lvfit.intervals` sums it up."""
-        return bootstrap.resample(
-            self.uncertainty.optimum, repeats, seed, self._derived() | self._taking_arrays(derived)
+        return self._sampled(
+            lambda optimum, wanted: bootstrap.resample(optimum, repeats, seed, wanted), derived
         )
 
     def posterior(
@@ -153,12 +151,8 @@ class Result(Report):
         from lvfit.inference.uncertainty.posterior import sample
 
         sizes = (chains, draws, warmup)
-        return sample(
-            self.uncertainty.optimum,
-            priors or {},
-            *sizes,
-            seed,
-            self._derived() | self._taking_arrays(derived),
+        return self._sampled(
+            lambda optimum, wanted: sample(optimum, priors or {}, *sizes, seed, wanted), derived
         )
 
     def log_likelihood_function(self) -> LogLikelihood:

@@ -11,38 +11,65 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from lvfit.core.errors import InputError, whole
-from lvfit.core.estimates import Threshold
+from lvfit.core.estimates import Estimate, Threshold
 from lvfit.core.files import plain
-from lvfit.core.text import counted
+from lvfit.core.text import counted, number, table
 from lvfit.equations import thresholds
 from lvfit.equations.model import Equations
 from lvfit.inference.data import Data
 from lvfit.inference.diagnostics import forecast, regime
 from lvfit.inference.diagnostics.checks import Check
 from lvfit.inference.diagnostics.states import FittedProcess
+from lvfit.inference.form.advice import Plan
+from lvfit.inference.form.flexible_fit import FlexibleFit, restored
+from lvfit.inference.form.rates import Curve
 from lvfit.inference.likelihoods.assemble import methods, objective_for, prepared
 from lvfit.inference.likelihoods.method import model_at
 from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.options import Options
-from lvfit.inference.results.base import Derived, Result
+from lvfit.inference.results.base import Derived, Result, Sampler
 from lvfit.series import schema
 from lvfit.series.trials import Trials
+
+STORED_AS_THEY_ARE = ("checks", "curves", "departures", "advice", "flexible_record")
+
+
+def response_lines(curve: Curve | None) -> list[str]:
+    if not curve:
+        return []
+    columns = [curve[name][::5] for name in ("level", "estimate", "lower", "upper", "form")]
+    rows = [
+        (number(level), str(Estimate(*learned)), number(form))
+        for level, *learned, form in zip(*columns, strict=True)
+    ]
+    header = (curve["along"], f"kills per {curve['per']}, learned", "by the form")
+    return ["Functional response", table([header, *rows])]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Fit(Result):
-    """`checks` holds the thresholds at other horizons, on which the verdict rests."""
+    """`parameters` and `model` are those of the equations as written.
+
+    `checks` compares the data with simulated runs. `departures` lists the rates that leave their
+    form, and `advice` the further data that would narrow the threshold's interval.
+    """
 
     name: str
     runs: int
     threshold: Threshold
+    threshold_assuming_form: Threshold
     checks: list[Check]
+    curves: list[Curve]
+    departures: list[dict[str, Any]]
+    advice: list[Plan]
+    flexible_record: dict[str, Any] | None
     supported: bool = True  # False once a check has shown that the equations miss something.
     options: Options
     series: xr.Dataset
     trials: Trials | None
     definition: type[Equations] | None
     known_data: Data | None = None
+    known_flexible: FlexibleFit | None = None
 
     @property
     def method(self) -> str:
@@ -77,9 +104,38 @@ class Fit(Result):
         tracks = (self.process.track(run) for run in range(len(self.data.runs)))
         return np.exp([track.filtered[0] for track in tracks])
 
-    def hopf(self) -> Threshold:
-        """The Hopf threshold, with its interval and status."""
-        return self.threshold
+    @cached_property
+    def flexible(self) -> FlexibleFit | None:
+        """The fit in which the rates may depart from their form, if one was made."""
+        if self.known_flexible or not self.flexible_record:
+            return self.known_flexible
+        objective = self.uncertainty.optimum.objective
+        return restored(self.process.method, self.trials, objective, self.flexible_record)
+
+    @property
+    def learned_model(self) -> Equations:
+        """`model` with the learned rates. Its threshold is the estimate of `hopf()`."""
+        return self.flexible.model if self.flexible else self.model
+
+    def hopf(self, assume_form: bool = False) -> Threshold:
+        """The Hopf threshold of the system behind the data, with its interval and status.
+
+        With `assume_form`, it is that of the fitted equations as they stand.
+        """
+        return self.threshold_assuming_form if assume_form else self.threshold
+
+    def rates(self) -> pd.DataFrame:
+        """Each learned rate per head along each species, with a 95% band and the form's rate."""
+        if not self.curves:
+            raise InputError("this fit kept the form of its rates, so none was learned")
+        return pd.concat(map(pd.DataFrame, self.curves), ignore_index=True)
+
+    @property
+    def response(self) -> dict[str, Any] | None:
+        """The learned kills per predator along the prey, with the form's curve and parameters."""
+        curve = next((one for one in self.curves if one["event"] == "kills"), None)
+        shape = {name: self.parameters[name] for name in ("a", "h") if name in self.parameters}
+        return curve and curve | {"parameters": shape}
 
     def regime(self) -> str:
         """One of "limit cycle", "noise-sustained cycles", "no cycles" or "undecided"."""
@@ -89,7 +145,7 @@ class Fit(Result):
         )
         if self.status != "converged" or not self.supported or is_near:
             return regime.UNDECIDED
-        return regime.regime(self.model, self.uncertainty)
+        return regime.regime(self.learned_model, (self.flexible or self).uncertainty)
 
     def sensitivities(self) -> pd.DataFrame:
         """The threshold's derivative by each parameter, and its change in percent per percent."""
@@ -163,17 +219,32 @@ class Fit(Result):
     def _declaring(self) -> type[Equations]:
         return self.equations
 
-    def _derived(self) -> dict[str, Derived]:
+    def _sampled(self, sampler: Sampler, derived: Mapping[str, Derived]) -> xr.Dataset:
+        """`hopf` comes from a second sample, of the flexible fit, where there is one."""
         can_vary = self.options.vary in self.equations.declared and self.model.is_autonomous
         if not can_vary or self.threshold.status not in ("found", "unidentified"):
-            return {}
+            return super()._sampled(sampler, derived)
         inverse_at = thresholds.inverse_threshold_near(self.model, self.options.vary)
 
-        def hopf(values: Mapping[str, Any]) -> float:
+        def of_form(values: Mapping[str, Any]) -> float:
             inverse = inverse_at(np.array([values[n] for n in self.equations.flat_names], float))[0]
             return 1 / inverse if inverse > 0 else np.inf
 
-        return {"hopf": hopf}
+        sample = super()._sampled(sampler, {"hopf_assuming_form": of_form, **derived})
+        if "hopf" in derived:
+            return sample
+        if self.flexible is None:
+            return sample.assign(hopf=sample["hopf_assuming_form"])
+        freer = sampler(self.flexible.uncertainty.optimum, {"hopf": self.flexible.hopf_at})
+        both = {"draw": slice(min(sample.sizes["draw"], freer.sizes["draw"]))}  # Refits can fail.
+        worst = {"converged": min, "divergences": max, "failed": max}
+        return (
+            sample.isel(both)
+            .assign(hopf=freer["hopf"].isel(both))
+            .assign_attrs(
+                {n: worst[n](v, freer.attrs[n]) for n, v in sample.attrs.items() if n in worst}
+            )
+        )
 
     def _stored(self) -> tuple[xr.Dataset, dict[str, Any]]:
         return self.series, {
@@ -181,7 +252,8 @@ class Fit(Result):
             "runs": self.runs,
             "supported": self.supported,
             "threshold": plain(self.threshold),
-            "checks": plain(self.checks),
+            "threshold_assuming_form": plain(self.threshold_assuming_form),
+            **{name: getattr(self, name) for name in STORED_AS_THEY_ARE},
             "options": asdict(self.options),
             "trials": None if self.trials is None else plain(asdict(self.trials)),
         }
@@ -201,6 +273,10 @@ class Fit(Result):
         }
         last = {
             "hopf": self.threshold,
+            "hopf_assuming_form": self.threshold_assuming_form,
+            "response": self.response,
+            "departures": self.departures,
+            "advice": self.advice,
             "supported": self.supported,
             "checks": self.checks,
             "noise": self.options.noise,
@@ -216,7 +292,10 @@ class Fit(Result):
             f"{counted(self.runs, 'run')}, {counted(self.observations, 'observation')}, "
             f"{self._quality()}" + (f"; rates are per {unit}" if unit else ""),
             self._table(),
+            *response_lines(self.response),
             f"Hopf threshold: {self.threshold}",
+            *[f"If the form is exact: {self.threshold_assuming_form.brief}"]
+            * bool(self.flexible_record),
             *(f"- {note}" for note in self.notes),
         ]
         return "\n".join(lines)

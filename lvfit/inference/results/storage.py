@@ -11,7 +11,6 @@ from lvfit.core.errors import InputError
 from lvfit.core.estimates import Estimate, Threshold
 from lvfit.equations.model import Equations
 from lvfit.equations.models import as_equations
-from lvfit.inference.diagnostics.checks import Check
 from lvfit.inference.options import Options
 from lvfit.inference.results.base import FIT_FORMAT_VERSION
 from lvfit.inference.results.response_fit import Difference, ResponseFit
@@ -51,6 +50,19 @@ def _response(record: dict[str, Any]) -> ResponseFit:
     return replace(ResponseFit(**_fields(record)), groups=groups, differences=differences)
 
 
+def _in_version_3(record: dict[str, Any]) -> dict[str, Any]:
+    """Earlier fits assumed their form, and an energy budget's dispersal time was a constant."""
+    if record["fit_format_version"] >= 3:
+        return record
+    was_constant = {"dispersal": 25.0} if "killing_by_family" in record["values"] else {}
+    return record | {
+        "values": was_constant | record["values"],
+        "threshold_assuming_form": record["threshold"],
+        "flexible_record": None,
+        **{name: [] for name in ("curves", "departures", "advice")},
+    }
+
+
 def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | ResponseFit:
     """`equations` supplies a class of the user's own, which the file cannot hold."""
     series = dataset.drop_encoding()
@@ -62,6 +74,7 @@ def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | Respon
         )
     if record["kind"] == ResponseFit.__name__:
         return _response(record)
+    record = _in_version_3(record)
     if equations is None:
         try:
             equations = as_equations(record["name"])
@@ -71,9 +84,7 @@ def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | Respon
         raise InputError(f"this is a fit of {record['name']}, not of {equations.name}")
     restored: dict[str, Any] = {
         "threshold": Threshold(**record["threshold"]),
-        "checks": [
-            Check(check["horizon"], Threshold(**check["hopf"])) for check in record["checks"]
-        ],
+        "threshold_assuming_form": Threshold(**record["threshold_assuming_form"]),
         "options": Options(**(record["options"] | {"device": "cpu"})),
     }
     return Fit(**(_fields(record) | restored), series=series, definition=equations)

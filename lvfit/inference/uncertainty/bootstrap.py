@@ -1,7 +1,7 @@
 """The cluster bootstrap, and intervals from any sample of parameters."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from lvfit.core.errors import ComputationError, InputError, valid_seed, whole
 from lvfit.core.progress import progress
 from lvfit.inference.optimise.lbfgs import minimise
 from lvfit.inference.optimise.lockstep import side_by_side
-from lvfit.inference.optimise.objective import Objective
+from lvfit.inference.optimise.objective import MANY_OBSERVATIONS, Objective, Slope
 from lvfit.inference.optimise.search import Optimum
 
 FEWEST_CLUSTERS = 5
@@ -30,10 +30,28 @@ def with_derived(
         }
 
 
+@dataclass(frozen=True)
+class _Tilted:
+    """An objective plus a linear term, which for a normal prior is the same as moving its mean."""
+
+    objective: Objective
+    tilt: np.ndarray
+
+    def value(self, point: np.ndarray) -> float:
+        return self.objective.value(point) + self.tilt @ point
+
+    def slope(self, point: np.ndarray) -> Slope:
+        value, gradient, information = self.objective.slope(point)
+        return Slope(value + self.tilt @ point, gradient + self.tilt, information)
+
+
 def resample(
     optimum: Optimum, repeats: int, seed: int, derived: Mapping[str, Callable[..., Any]]
 ) -> xr.Dataset:
-    """Each repeat counts every cluster as often as a draw with replacement picks it."""
+    """Each repeat counts every cluster as often as a draw with replacement picks it.
+
+    It also draws the mean of each prior, so that what the data leave open stays uncertain.
+    """
     repeats, seed = whole("repeats", repeats, 20, 1_000_000), valid_seed(seed)
     objective, terms = optimum.objective, optimum.objective.detailed_terms
     labels = np.unique(np.concatenate([term.clusters for term in terms]))
@@ -42,7 +60,9 @@ def resample(
             f"a bootstrap needs {FEWEST_CLUSTERS} runs, blocks of time or trials to resample"
         )
     start = np.where(objective.reflected, np.maximum(optimum.point, 0.05), optimum.point)
-    many = objective.observations > 1000
+    many = objective.observations > MANY_OBSERVATIONS
+    curvatures, axes = np.linalg.eigh(objective.penalty_curvature(optimum.point))
+    root = axes * np.sqrt(curvatures.clip(0))
 
     def refit(objective: Objective, repeat: int) -> np.ndarray:
         random, counts = np.random.default_rng([seed, repeat]), np.zeros(len(labels))
@@ -55,9 +75,8 @@ def resample(
             for term in terms
         ]
         weighted += objective.part(penalties=True).terms
-        found = minimise(
-            replace(objective, terms=weighted), start, 1e-3, optimum.hessian, trusted=many
-        )
+        tilted = _Tilted(replace(objective, terms=weighted), root @ random.normal(size=len(start)))
+        found = minimise(tilted, start, 1e-3, optimum.hessian, trusted=many)
         advance(1)
         return found.point if found.converged else np.full(len(start), np.nan)
 

@@ -6,18 +6,27 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import chdtri, ndtri, stdtrit
 
 from lvfit.core.estimates import Estimate
 from lvfit.inference.optimise.lbfgs import inverse_root, minimise
-from lvfit.inference.optimise.objective import Objective, Slope
+from lvfit.inference.optimise.objective import MANY_OBSERVATIONS, Objective, Slope
 from lvfit.inference.optimise.search import Optimum, polish
 from lvfit.inference.uncertainty.quantities import Quantity, coordinate
 
 REACH = 7.0  # An interval that passes this distance, a factor of 1,000, is open.
 ENOUGH_CLUSTERS = 6
+FEW_CLUSTERS, BLOCKS = 16, 48
 ONE_CLUSTER = 0.25  # Degrees of freedom below which a sandwich is one outlier, not a variance.
 ENOUGH_OBSERVATIONS = 200
+
+
+def _between(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+    """The variance of the scores' total, from their sums by label, and its degrees of freedom."""
+    share = np.bincount(labels, scores**2) + 1e-300
+    share /= share.sum()
+    variance = (np.bincount(labels, scores) ** 2 / (1 - np.minimum(share, 0.75))).sum()
+    return variance, 1 / (share @ share) - 1
 
 
 class BetterOptimum(Exception):
@@ -88,10 +97,7 @@ class Uncertainty:
 
     @cached_property
     def _penalty_curvature(self) -> np.ndarray:
-        penalties, hessian = self.optimum.objective.part(penalties=True), self.optimum.hessian
-        return (
-            penalties.hessian(self.optimum.point, abs(hessian)) if penalties.terms else 0 * hessian
-        )
+        return self.optimum.objective.penalty_curvature(self.optimum.point)
 
     @cached_property
     def effective_unknowns(self) -> float:
@@ -100,15 +106,29 @@ class Uncertainty:
         penalised = sum(unknown.penalised for unknown in self.optimum.objective.free)
         return len(self.optimum.point) - float(np.clip(held_back, 0, penalised))
 
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        """Few long clusters, each cut into parts. Otherwise the clusters themselves."""
+        clusters = self._scores[1]
+        sizes = np.bincount(clusters)
+        if len(sizes) >= FEW_CLUSTERS or len(clusters) < MANY_OBSERVATIONS / 2:
+            return clusters
+        parts, order = -(-BLOCKS // len(sizes)), np.argsort(clusters, kind="stable")
+        rank = np.argsort(order) - (np.cumsum(sizes) - sizes)[clusters]
+        return clusters * parts + rank * parts // sizes[clusters]
+
     def _sandwich(self, direction: np.ndarray) -> tuple[float, float]:
-        """The variance between clusters along a unit direction, and its degrees of freedom."""
+        """The variance between clusters along a unit direction, and its degrees of freedom.
+
+        Blocks give more degrees of freedom, and serve unless whole clusters vary more than they.
+        """
         scores, clusters = self._scores
-        along = scores @ direction
-        share = np.bincount(clusters, along**2) + 1e-300
-        share /= share.sum()
-        variance = (np.bincount(clusters, along) ** 2 / (1 - np.minimum(share, 0.75))).sum()
-        variance += direction @ self._penalty_curvature @ direction  # As in a posterior.
-        return float(variance), float(1 / (share @ share) - 1)
+        coarse, fine = (_between(labels, scores @ direction) for labels in (clusters, self._blocks))
+        differ = coarse[0] > fine[0] * chdtri(coarse[1] + 1e-9, 0.1) / (coarse[1] + 1e-9)
+        variance, freedom = coarse if differ else fine
+        # A prior's part is known, as in a posterior, which adds freedom by Satterthwaite's rule.
+        total = variance + direction @ self._penalty_curvature @ direction
+        return float(total), float(freedom * min(total / (variance + 1e-300), 1e3) ** 2)
 
     @cached_property
     def _local_covariance(self) -> np.ndarray:
@@ -134,7 +154,7 @@ class Uncertainty:
         )
 
     @cached_property
-    def _overall_inflation(self) -> float:
+    def overall_inflation(self) -> float:
         pairs = [(self._direction(axis, True), axis) for axis in np.eye(len(self.optimum.point))]
         found = [self._sandwich(d)[0] for d, axis in pairs if self._is_regular(d, axis)]
         return float(np.median(found)) if found else 1.0
@@ -147,13 +167,26 @@ class Uncertainty:
         inflation, freedom = self._sandwich(direction)
         plenty = freedom >= ENOUGH_CLUSTERS and objective.observations >= ENOUGH_OBSERVATIONS
         if freedom < ONE_CLUSTER or not self._is_regular(direction, gradient):
-            inflation, plenty = self._overall_inflation, False
+            inflation, plenty = self.overall_inflation, False
         if plenty:
             return float(stdtrit(freedom, 0.975) * np.sqrt(max(inflation, 0.1)))
         # A sandwich from little data runs low, so here it may only widen an interval.
         freedom = max(objective.observations - self.effective_unknowns, 1)
         shrinkage = objective.observations / freedom  # Fitted variances run low by this factor.
         return float(stdtrit(freedom, 0.975) * np.sqrt(max(inflation, shrinkage)))
+
+    def wald_reach(self, gradients: np.ndarray) -> np.ndarray:
+        """Half of Wald's interval for each row, with the cut-off of the middle one."""
+        middle = gradients[len(gradients) // 2]
+        critical = self.critical_root(middle) if middle.any() else float(ndtri(0.975))
+        return critical * np.sqrt(((gradients @ self._local_covariance) * gradients).sum(axis=1))
+
+    def likeliest_with(self, quantity: Quantity, target: float) -> np.ndarray:
+        """The best point at which the quantity is near `target`."""
+        objective, point = self.optimum.objective, self.optimum.point
+        start = np.where(objective.reflected, np.maximum(point, 0.05), point)
+        constrained = _Constrained(objective, quantity, target, (30 / target) ** 2)
+        return minimise(constrained, start, 0.01, restarts=3).point
 
     def _root(self, point: np.ndarray) -> float:
         deviance = 2 * (self.optimum.objective.value(point) - self.optimum.value)
@@ -212,8 +245,8 @@ class Uncertainty:
         )
         closeness = 0.25 if self.robust else 0.03
         gradient = quantity(self.optimum.point)[1]
-        easy = objective.observations >= 5 * ENOUGH_OBSERVATIONS
-        easy &= self._is_regular(2 * self._direction(gradient), gradient)
+        is_large = objective.observations >= MANY_OBSERVATIONS
+        easy = is_large and self._is_regular(2 * self._direction(gradient), gradient)
         for _ in range(20):
             aim = min(aim, room)
             constrained = _Constrained(
@@ -225,7 +258,7 @@ class Uncertainty:
             start = np.where(objective.reflected & (np.abs(start) < 1e-3), 1e-3, start)
             normal = np.nan_to_num(quantity(start)[1])
             curvature = hessian + constrained.weight * np.outer(normal, normal)
-            tolerance = closeness / (100 if easy else 2500)
+            tolerance = closeness / (100 if is_large else 2500)
             found = minimise(constrained, start, tolerance, curvature, restarts=6, trusted=easy)
             if not np.isfinite(found.value):
                 return None  # What cannot be computed cannot be ruled out.

@@ -1,0 +1,164 @@
+"""Any equations, with each rate free to depart smoothly from its form.
+
+A rate is multiplied by the exponential of a polynomial in w = 2 tanh(log(state / centre) / 2),
+which is the log ratio near the centre and bounded far from it. Each coefficient has a normal prior.
+"""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from lvfit.core.parameters import Parameter
+from lvfit.equations.dynamics import Event
+from lvfit.equations.model import Equations
+
+POWER_LAW = 0  # The order of a term that changes the rate's exponent in a state.
+DATA_CAPACITY = "departure_capacity"  # That of the data. At 0, the model's own.
+LARGEST_CAPACITY = 1e6  # Times the centre. It stands for an infinite one.
+
+
+class Departure(NamedTuple):
+    """A term in the log of the rates of `events`: the product of w**order over `orders`."""
+
+    events: tuple[str, ...]
+    orders: tuple[tuple[str, int], ...]
+    sd: float
+
+
+class Layout(NamedTuple):
+    """`capacity` is a parameter that scales the density of `crowded` in the `scaled` events.
+
+    Their departures move with it, and vanish where `crowded` lives alone at that density.
+    """
+
+    departures: tuple[Departure, ...]
+    capacity: str | None = None
+    crowded: str | None = None
+    scaled: tuple[str, ...] = ()
+    actors: tuple[tuple[str, str | None], ...] = ()  # Each event, and the state that it is per.
+
+    @classmethod
+    def from_json(cls, fields: Sequence[Any]) -> "Layout":
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+        departures, *rest = frozen(fields)
+        return cls(tuple(Departure(*term) for term in departures), *rest)
+
+
+def centre_name(state: str) -> str:
+    return f"departure_centre_{state}"
+
+
+class _Constants(NamedTuple):
+    sizes: list[Any]  # Of each term.
+    offsets: dict[tuple[str, ...], Any]  # The terms' sum where the events follow their form.
+    scale: Any  # The data's capacity over the model's.
+
+
+class Flexible(Equations):
+    """Mixed in after the `form`. `coefficients` names the parameter of each departure."""
+
+    form: ClassVar[type[Equations]]
+    layout: ClassVar[Layout]
+    coefficients: ClassVar[tuple[str, ...]]
+
+    def _shape(self, term: Departure, levels: Mapping[str, Any]) -> Any:
+        found = 1.0
+        for name, order in term.orders:
+            level, centre = levels[name], getattr(self, centre_name(name))
+            bounded = 2 - 4 * centre / (level + centre)
+            found *= jnp.log(level) if order == POWER_LAW else bounded**order
+        return found
+
+    def _constants(self) -> _Constants:
+        layout, alone, scale = self.layout, dict.fromkeys(self.states, 0.0), 1.0
+        if layout.capacity and layout.crowded:
+            largest = LARGEST_CAPACITY * getattr(self, centre_name(layout.crowded))
+            present = jnp.minimum(getattr(self, layout.capacity), largest)
+            of_data = getattr(self, DATA_CAPACITY)
+            alone[layout.crowded] = jnp.where(of_data > 0, jnp.minimum(of_data, largest), present)
+            scale = jnp.where(of_data > 0, alone[layout.crowded] / present, 1.0)
+        centres = {name: getattr(self, centre_name(name)) for name in self.states}
+        sizes, offsets = [], {}
+        for name, term in zip(self.coefficients, layout.departures, strict=True):
+            size = getattr(self, name)
+            # Halving an exponent is as likely as doubling it.
+            sizes.append(jnp.expm1(size) if term.orders[0][1] == POWER_LAW else size)
+            anchor = alone if term.events[0] in layout.scaled else centres
+            offsets[term.events] = offsets.get(term.events, 0) + sizes[-1] * self._shape(
+                term, anchor
+            )
+        return _Constants(sizes, offsets, scale)
+
+    @classmethod
+    def from_vector(cls, vector: Any) -> Self:
+        """A likelihood calls this outside its loops, so the constants are worked out once."""
+        model = super().from_vector(vector)
+        if isinstance(vector, np.ndarray):
+            return model
+        vars(model)["_known"] = model._constants()
+        return model
+
+    def log_factors(self, state: Sequence[Any]) -> dict[str, Any]:
+        """For each event that may depart, the log of its rate over the form's."""
+        layout, levels = self.layout, dict(zip(self.states, state, strict=True))
+        sizes, offsets, scale = vars(self).get("_known") or self._constants()
+        scaled = {name: v * scale if name == layout.crowded else v for name, v in levels.items()}
+        totals = {events: -offset for events, offset in offsets.items()}
+        for size, term in zip(sizes, layout.departures, strict=True):
+            at = scaled if term.events[0] in layout.scaled else levels
+            totals[term.events] += size * self._shape(term, at)
+        factors: dict[str, Any] = {}
+        for events, total in totals.items():
+            factors |= {
+                name: factors[name] + total if name in factors else total for name in events
+            }
+        return factors
+
+    def usual_state(self) -> list[float]:
+        return [getattr(self, centre_name(state)) for state in self.states]
+
+    @classmethod
+    def held_for(cls, centres: Sequence[float]) -> dict[str, float]:
+        """The parameters that a fit does not estimate."""
+        named = dict(zip(map(centre_name, cls.states), map(float, centres), strict=True))
+        return named | {DATA_CAPACITY: 0.0}
+
+    @classmethod
+    def enrichable(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Fitted values, such that a later change of the capacity carries the departures along."""
+        capacity = cls.layout.capacity
+        return {**values, DATA_CAPACITY: min(values[capacity], 1e300) if capacity else 0.0}
+
+
+def _normal_penalty(sd: float, value: Any) -> Any:
+    return (value / sd) ** 2 / 2
+
+
+@cache
+def flexible(form: type[Equations], layout: Layout) -> type[Flexible]:
+    """The class of these equations with these departures."""
+
+    def events(self: Flexible, *state: Any, **inputs: Any) -> dict[str, Event]:
+        factors = self.log_factors(state)
+        return {
+            name: one._replace(rate=one.rate * jnp.exp(factors[name])) if name in factors else one
+            for name, one in form.events(self, *state, **inputs).items()
+        }
+
+    events.__signature__ = inspect.signature(form.events)  # type: ignore[attr-defined]
+    names = tuple(f"departure_{index}" for index in range(len(layout.departures)))
+    members: dict[str, Any] = {
+        name: Parameter(0.0, penalty=partial(_normal_penalty, term.sd))
+        for name, term in zip(names, layout.departures, strict=True)
+    }
+    members |= {centre_name(state): Parameter(1.0, above=0) for state in form.states}
+    members |= {DATA_CAPACITY: Parameter(0.0, at_least=0)}
+    members |= {"form": form, "layout": layout, "coefficients": names, "events": events}
+    members |= {"name": f"{form.name}, flexible", "__qualname__": f"{form.__qualname__}{layout}"}
+    return type(f"Flexible{form.__name__}", (form, Flexible), members)

@@ -1,0 +1,145 @@
+"""Statistics of log counts, each for the data and for every simulated copy of them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from lvfit.core.text import number
+from lvfit.inference.diagnostics.replicates import Replicates
+
+FEWEST_PAIRS = 8
+MOST_FREQUENCIES = 2000
+# Enough data reject every model, so a difference must also be this large to count.
+TOLERATED_RATIO = 1.5
+TOLERATED_CORRELATION = 0.3
+TOLERATED_SHARE = 0.05  # Of the variance of growth that the counts leave unexplained.
+
+
+class Feature(NamedTuple):
+    """`values` has an entry for each copy, the data first. With `is_log` they are logarithms."""
+
+    kind: str
+    name: str
+    values: np.ndarray
+    tolerance: float
+    is_log: bool = False
+
+
+def _pairs(runs: Sequence[Replicates], lag: int) -> tuple[np.ndarray, np.ndarray]:
+    """Log counts, and those `lag` rows later."""
+    return (
+        np.concatenate([run.logs[:, :-lag] for run in runs], axis=1),
+        np.concatenate([run.logs[:, lag:] for run in runs], axis=1),
+    )
+
+
+def ranges(runs: Sequence[Replicates], species: Sequence[str]) -> Iterator[Feature]:
+    logs = np.concatenate([run.logs for run in runs], axis=1)
+    low, middle, high = np.nanquantile(logs, [0.05, 0.5, 0.95], axis=1)
+    for index, name in enumerate(species):
+        width = high[:, index] - low[:, index] + 1e-3
+        yield Feature("range", f"log range of {name}", np.log(width), np.log(TOLERATED_RATIO), True)
+        yield Feature("level", f"median of {name}", middle[:, index], width[0] / 2, True)
+
+
+def spectrum(runs: Sequence[Replicates], species: Sequence[str], rows: float) -> Iterator[Feature]:
+    """The variogram, which is the spectrum's transform, at lags up to a cycle of `rows`."""
+    spread = np.nanstd(np.concatenate([run.logs for run in runs], axis=1), axis=1) + 1e-3
+    for lag in np.unique(np.rint(rows * np.array([0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])).clip(1)):
+        earlier, later = _pairs(runs, int(lag))
+        sizes = np.sqrt(np.nanmean((later - earlier) ** 2, axis=1) + 1e-6) / spread
+        for index, name in enumerate(species):
+            if np.isfinite(later - earlier)[0, :, index].sum() >= FEWEST_PAIRS:
+                about = f"change of {name} over {lag / rows:.2g} cycles, in sds"
+                yield Feature(
+                    "spectrum", about, np.log(sizes[:, index]), np.log(TOLERATED_RATIO), True
+                )
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    first, second = first + 0 * second, second + 0 * first
+    first, second = (one - np.nanmean(one, axis=1, keepdims=True) for one in (first, second))
+    sizes = np.nanmean(first**2, axis=1) * np.nanmean(second**2, axis=1)
+    return np.nanmean(first * second, axis=1) / np.sqrt(sizes + 1e-12)
+
+
+def lags(runs: Sequence[Replicates], species: Sequence[str], rows: float) -> Iterator[Feature]:
+    """The cosine and the sine of each species' phase behind the one before it."""
+    earlier, later = _pairs(runs, max(1, round(rows / 4)))
+    for (eaten, prey), (eater, predator) in pairwise(enumerate(species)):
+        for when, followers in (("at once", earlier), ("a quarter cycle later", later)):
+            if np.isfinite(earlier[0, :, eaten] + followers[0, :, eater]).sum() >= FEWEST_PAIRS:
+                values = _correlation(earlier[..., eaten], followers[..., eater])
+                name = f"correlation of {prey} with {predator} {when}"
+                yield Feature("lag", name, values, TOLERATED_CORRELATION)
+
+
+def _residuals(outcome: np.ndarray, *regressors: np.ndarray) -> np.ndarray:
+    """Of least squares in each copy, with an intercept. Zero where the outcome is missing."""
+    design = np.concatenate([np.ones_like(outcome)[..., None], *regressors], axis=2)
+    design = np.nan_to_num(design) * np.isfinite(outcome)[..., None]
+    across, outcome = design.swapaxes(1, 2), np.nan_to_num(outcome)[..., None]
+    return (
+        outcome - design @ np.linalg.pinv(across @ design, hermitian=True) @ (across @ outcome)
+    )[..., 0]
+
+
+def _polynomial(logs: np.ndarray) -> np.ndarray:
+    logs = logs - np.nanmean(logs, axis=1, keepdims=True)
+    return np.concatenate([logs, logs**2, logs**3, logs[..., 1:] * logs[..., :-1]], axis=2)
+
+
+def memory(runs: Sequence[Replicates], species: Sequence[str], rows: float) -> Iterator[Feature]:
+    """What earlier counts add to present ones in predicting growth: the sign of a hidden state."""
+    lag = max(1, round(rows / 8))
+    oldest, older, now, later = (
+        np.concatenate(
+            [run.logs[:, turn * lag :][:, : max(0, len(run.time) - 3 * lag)] for run in runs], 1
+        )
+        for turn in range(4)
+    )
+    is_whole = np.isfinite(oldest + older + now + later).all(axis=2)
+    if is_whole[0].sum() < 4 * FEWEST_PAIRS:
+        return
+    for index, name in enumerate(species):
+        growth = np.where(is_whole, (later - now)[..., index], np.nan)
+        before, after = (
+            (_residuals(growth, _polynomial(now), *past) ** 2).sum(axis=1)
+            for past in ((), (older - now, oldest - now))
+        )
+        about = f"share of the growth of {name} that only earlier counts explain"
+        yield Feature("memory", about, 1 - after / before, TOLERATED_SHARE)
+
+
+def seasons(runs: Sequence[Replicates], species: Sequence[str]) -> Iterator[Feature]:
+    """Fisher's g: the largest share of the unexplained growth that keeps to one fixed period."""
+    times, places = np.unique(np.concatenate([run.time[:-1] for run in runs]), return_inverse=True)
+    span, spacing = np.ptp(runs[0].time), np.median(np.diff(runs[0].time))
+    frequencies = np.arange(2 / span, 0.5 / spacing, 0.25 / span)[:MOST_FREQUENCIES]
+    if not len(frequencies):
+        return
+    earlier, later = _pairs(runs, 1)
+    waves = np.exp(2j * np.pi * np.outer(times - times[0], frequencies))
+    for index, name in enumerate(species):
+        residuals = _residuals((later - earlier)[..., index], _polynomial(earlier))
+        by_time = np.array([np.bincount(places, copy, len(times)) for copy in residuals])
+        total = (residuals**2).sum(axis=1) * (residuals != 0).sum(axis=1)
+        shares = 2 * np.abs(by_time @ waves) ** 2 / (total[:, None] + 1e-300)
+        period = number(1 / frequencies[shares[0].argmax()], 3)
+        about = f"share of the growth of {name} that keeps a fixed period ({period})"
+        yield Feature("season", about, shares.max(axis=1), TOLERATED_SHARE)
+
+
+def yearly_share(runs: Sequence[Replicates], year: float) -> float:
+    """The largest share of a species' variance, in the data, that a sine of a year explains."""
+    phases = 2 * np.pi * np.concatenate([run.time for run in runs]) / year
+    design = np.column_stack([np.ones(len(phases)), np.cos(phases), np.sin(phases)])
+    shares = [0.0]
+    for logs in np.concatenate([run.logs[0] for run in runs]).T:
+        seen = np.isfinite(logs)
+        if seen.sum() >= 3 * FEWEST_PAIRS and np.ptp(logs[seen]) > 0:
+            fitted = design[seen] @ np.linalg.lstsq(design[seen], logs[seen])[0]
+            shares.append(fitted.var() / logs[seen].var())
+    return max(shares)

@@ -1,0 +1,81 @@
+"""The data beside runs of the fitted model, from the same starts and seen at the same times."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lvfit.equations.dynamics import TIME
+from lvfit.inference.data import Run
+from lvfit.inference.diagnostics.states import FittedProcess
+
+REPLICATES = 60
+MOST_RUNS = 16
+MOST_TIMES = 1200  # Each is a step of the simulation.
+ROWS_A_CYCLE = 24
+
+
+class Replicates(NamedTuple):
+    """One run. `logs` is (copy, row, species): copy 0 is the data, and the rest are simulated.
+
+    It is NaN where the data have a gap, and from where a species is zero for good.
+    """
+
+    time: np.ndarray
+    logs: np.ndarray
+    lost: np.ndarray  # For each copy, whether a species died out.
+
+
+def _sampled_runs(process: FittedProcess, period: float) -> list[tuple[int, Run, np.ndarray]]:
+    """Runs, longest first, each with its index and its times on a clock that all share."""
+    data, has_clock = process.method.data, TIME in process.method.equations.inputs
+    every = 1 if data.mean_covariates else max(1, int(period / ROWS_A_CYCLE / data.spacing))
+    chosen: list[tuple[int, Run, np.ndarray]] = []
+    times = np.empty(0)
+    for index in np.argsort([-len(run) for run in data.runs], kind="stable")[: 4 * MOST_RUNS]:
+        run = data.runs[index]
+        if not np.isnan(run.counts[:, list(data.observed)]).any():
+            run = run[np.unique(np.append(np.arange(0, len(run), every), len(run) - 1))]
+        run = run[:MOST_TIMES]
+        clock = run.time - (0 if has_clock else run.time[0])
+        joined = np.union1d(times, clock)
+        if not chosen or clock[0] == times[0] and len(joined) <= MOST_TIMES + MOST_RUNS:
+            chosen, times = [*chosen, (int(index), run, clock)], joined
+    return chosen[:MOST_RUNS]
+
+
+def _first_states(process: FittedProcess, index: int) -> np.ndarray:
+    first = process.method.data.runs[index].counts[0]
+    if process.method.has_process_noise and (first > 0).all():
+        return first
+    return np.exp(process.track(index).filtered[0])
+
+
+def replicated(process: FittedProcess, period: float) -> list[Replicates]:
+    data, random = process.method.data, np.random.default_rng(process.method.options.seed)
+    runs = _sampled_runs(process, period)
+    times = np.unique(np.concatenate([clock for _, _, clock in runs]))
+    starts = np.repeat([_first_states(process, index) for index, _, _ in runs], REPLICATES, axis=0)
+    covariates = {
+        name: np.repeat(
+            [run.covariate_at(name, times + run.time[0] - clock[0]) for _, run, clock in runs],
+            REPLICATES,
+            axis=0,
+        )
+        for name in data.mean_covariates
+    }
+    seen = process.observed(process.paths(starts, times, covariates, random), random)
+    columns = [i for i, name in enumerate(data.states) if name in data.species and data.observed[i]]
+    floor = data.detection_limits[columns] * data.has_zeros
+    found = []
+    for (_, run, clock), copies in zip(runs, np.split(seen, len(runs)), strict=True):
+        counts = np.concatenate([run.counts[None], copies[:, np.searchsorted(times, clock)]])
+        counts = np.where(np.isnan(run.counts), np.nan, counts)[..., columns]
+        is_due = np.maximum.accumulate(np.isfinite(counts)[:, ::-1], axis=1)[:, ::-1]
+        lasts = np.maximum.accumulate((counts > floor)[:, ::-1], axis=1)[:, ::-1]
+        together = (lasts | ~is_due).all(axis=2)
+        together = np.minimum.accumulate(together, axis=1)
+        logs = np.log(np.maximum(counts, np.maximum(floor, 1e-300)))
+        found.append(
+            Replicates(run.time, np.where(together[..., None], logs, np.nan), ~together[:, -1])
+        )
+    return found

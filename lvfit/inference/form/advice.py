@@ -1,0 +1,163 @@
+"""Which further data would pin the threshold down, from the information that they would add."""
+
+from itertools import product
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from lvfit.core.estimates import Estimate, Threshold
+from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.text import number
+from lvfit.equations.departures import Flexible, centre_name
+from lvfit.inference.form.flexible_fit import FlexibleFit
+
+WIDE = 0.15  # A half-width, relative to the estimate.
+MULTIPLES = (2, 4, 8, 16)  # Of the data.
+PREY_LEVELS = 2.0 ** np.arange(-3, 4)  # As multiples of the mean counts.
+PREDATOR_LEVELS = (0.5, 1.0, 2.0)
+TREATMENTS, REPLICATES = 6, 20
+EATEN = 100  # In a trial at the mean counts. It sets the duration.
+OVERDISPERSION = 0.1  # The relative sd beyond Poisson, which there doubles the variance.
+
+Plan = dict[str, Any]
+
+
+@kernel_for
+def _kills_kernel(equations: type[Flexible]) -> Kernel:
+    def log_kills(vector: Array, states: Array) -> tuple[Array, Array]:
+        model = equations.from_vector(vector)
+        return (jax.vmap(lambda one: jnp.log(model.rates(list(one))["kills"].rate))(states),) * 2
+
+    return Kernel(jax.jacfwd(log_kills, has_aux=True), x64=True)
+
+
+def _rounded(value: float) -> float:
+    return float(round(value) if 1 <= value < 10 else f"{value:.2g}")
+
+
+class _Outlook:
+    """The normal approximation about `point`, for one over the threshold."""
+
+    def __init__(self, fit: FlexibleFit, point: np.ndarray, present: Threshold) -> None:
+        self.fit, self.point, self.objective = fit, point, fit.uncertainty.optimum.objective
+        self.inverse, self.gradient = fit.inverse()(point)
+        self.prior = self.objective.penalty_curvature(point)
+        self.data = self.objective.slope(point).information() - self.prior
+        self.critical = 1.96
+        if present.status == "found":  # Then today's interval sets the scale.
+            _, lower, upper = present.numbers
+            self.critical = (1 / lower - 1 / upper) / 2 / self.error(self.data)
+
+    def error(self, information: np.ndarray) -> float:
+        total = information + self.prior
+        scale = 1 / np.sqrt(np.abs(np.diag(total)) + 1e-300)
+        balanced = total * np.outer(scale, scale) + 1e-10 * np.eye(len(scale))
+        gradient = self.gradient * scale
+        return float(np.sqrt(abs(gradient @ np.linalg.solve(balanced, gradient))))
+
+    def expected(self, information: np.ndarray) -> Estimate:
+        reach = self.critical * self.error(information)
+        upper = 1 / (self.inverse - reach) if reach < self.inverse else None
+        return Estimate(1 / self.inverse, 1 / (self.inverse + reach), upper)
+
+    def trials(self) -> tuple[list[dict[str, float]], np.ndarray]:
+        """Treatments chosen one by one, each to narrow the interval most, and their information."""
+        equations, values = self.fit.equations, self.objective.values(self.point)
+        prey, predator = (values[centre_name(name)] for name in equations.species)
+        levels = [(n * prey, p * predator) for n, p in product(PREY_LEVELS, PREDATOR_LEVELS)]
+        counts = np.vectorize(_rounded)([(prey, predator), *levels])
+        order = [equations.species.index(name) for name in equations.states]
+        vector = np.array([values[name] for name in equations.flat_names], float)
+        slopes, logs = jax.device_get(_kills_kernel(equations)(vector, counts[:, order]))
+        slopes = np.nan_to_num(slopes.T, posinf=0, neginf=0)
+        scores = self.objective.by_coordinates(self.point, equations.flat_names, slopes).T
+        duration = float(f"{EATEN / np.exp(logs[0]):.2g}")
+        weights = REPLICATES / (np.exp(-logs) / duration + OVERDISPERSION**2)
+        gains = [w * np.outer(score, score) for w, score in zip(weights, scores, strict=True)]
+
+        def error(rows: list[int]) -> float:
+            return self.error(self.data + sum(gains[row] for row in rows))
+
+        # A slope needs two levels, so start from a spread and exchange one treatment at a time.
+        chosen = np.linspace(1, len(levels), TREATMENTS).astype(int).tolist()
+        for turn in 2 * list(range(TREATMENTS)):
+            others = chosen[:turn] + chosen[turn + 1 :]
+            chosen[turn] = min(range(1, len(counts)), key=lambda row, o=others: error([*o, row]))  # type: ignore[misc]
+        design = [
+            {
+                "offered": counts[row, 0],
+                "predators": counts[row, 1],
+                "duration": duration,
+                "trials": REPLICATES * chosen.count(row),
+            }
+            for row in sorted(set(chosen))
+        ]
+        return design, np.sum([gains[row] for row in chosen], axis=0)
+
+
+def half_width(found: Estimate) -> float:
+    estimate, lower, upper = found.numbers
+    return float(np.nan_to_num((upper - lower) / 2 / estimate, nan=np.inf, posinf=np.inf))
+
+
+def _allows_trials(fit: FlexibleFit) -> bool:
+    equations = fit.equations
+    has_kills = "kills" in dict(equations.layout.actors)
+    return (
+        has_kills and len(equations.states) == len(equations.species) == 2 and not equations.inputs
+    )
+
+
+def plans(fit: FlexibleFit, present: Threshold) -> list[Plan]:
+    """More of the same data, feeding trials, a known capacity, and all three. None if it is narrow.
+
+    A plan is left out unless it narrows the interval by a fifth, but for the last.
+    """
+    if half_width(present) <= WIDE or present.lower is None:
+        return []
+    uncertainty, inverse = fit.uncertainty, fit.inverse()
+    point = uncertainty.optimum.point
+    if present.status != "found" and not inverse(point)[0] > 1 / (2 * present.lower):
+        point = uncertainty.likeliest_with(inverse, 1 / (2 * present.lower))
+    if not inverse(point)[0] > 0:
+        return []
+    outlook, goal = _Outlook(fit, point, present), max(WIDE, min(half_width(present), 1) / 2)
+    enough = (n for n in MULTIPLES if half_width(outlook.expected(n * outlook.data)) <= goal)
+    multiple = next(enough, MULTIPLES[-1])
+    additions: list[tuple[Plan, np.ndarray]] = [({"data": multiple}, (multiple - 1) * outlook.data)]
+    if _allows_trials(fit):
+        design, information = outlook.trials()
+        additions.append(({"trials": design}, information))
+    capacity, free = fit.equations.layout.capacity, [u.name for u in outlook.objective.free]
+    if capacity in free:
+        axis = np.array(free) == capacity
+        additions.append(({"known": capacity}, np.diag(1e6 * axis * np.diag(outlook.data))))
+    found = [plan | {"expected": outlook.expected(outlook.data + more)} for plan, more in additions]
+    found = [plan for plan in found if half_width(plan["expected"]) < 0.8 * half_width(present)]
+    if not any(half_width(plan["expected"]) <= goal for plan in found):
+        together = {key: value for plan, _ in additions for key, value in plan.items()}
+        information = outlook.data + sum(more for _, more in additions)
+        found.append(together | {"expected": outlook.expected(information)})
+    return [plan | {"expected": plan["expected"].to_dict()} for plan in found]
+
+
+def described(plan: Plan) -> str:
+    steps = [f"{plan['data']} times as many runs or years"] if "data" in plan else []
+    if design := plan.get("trials"):
+        treatments = ", ".join(
+            f"{one['trials']} with {number(one['offered'])} prey and "
+            f"{number(one['predators'])} predators"
+            for one in design
+        )
+        duration = number(design[0]["duration"])
+        steps.append(f"feeding trials of duration {duration}, with prey replaced ({treatments})")
+    if name := plan.get("known"):
+        steps.append(f"{name} measured without predators, and given with `fix=`")
+    expected = Estimate(**plan["expected"])
+    level = number(expected.estimate)
+    if expected.upper is None:
+        return f"Even with {'; '.join(steps)}, a threshold of {level} would have no upper bound."
+    return f"With {'; '.join(steps)}, expect {expected.interval} if the threshold is {level}."

@@ -1,0 +1,97 @@
+"""From the form's optimum to all that a fit reports about the system's threshold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import xarray as xr
+
+from lvfit.core.estimates import Threshold
+from lvfit.inference.diagnostics.checks import BEYOND_CHANCE, Verdict, as_check, checked
+from lvfit.inference.diagnostics.states import FittedProcess
+from lvfit.inference.form import advice, flexible_fit, rates
+from lvfit.inference.form.advice import Plan
+from lvfit.inference.form.flexible_fit import FlexibleFit
+from lvfit.inference.likelihoods.method import Method
+from lvfit.inference.optimise.search import Optimum
+from lvfit.inference.uncertainty.profile import settled
+from lvfit.series.trials import Trials
+
+
+@dataclass(frozen=True)
+class Findings:
+    threshold: Threshold
+    assuming_form: Threshold
+    verdict: Verdict = Verdict()
+    flexible: FlexibleFit | None = None
+    curves: Sequence[rates.Curve] = ()
+    departures: Sequence[dict[str, Any]] = ()
+    advice: Sequence[Plan] = ()
+    notes: Sequence[str] = ()
+
+
+def verdict_on(method: Method, optimum: Optimum, series: xr.Dataset) -> Verdict:
+    stride, axis = optimum.objective.settings["stride"], series["time"].values
+    method = replace(method, corrections=method.measured_corrections(optimum.values))
+    return checked(
+        FittedProcess(method, optimum.values, stride, axis), series.attrs.get("time_unit")
+    )
+
+
+def _verdict_on_flexible(fit: FlexibleFit, series: xr.Dataset) -> Verdict:
+    """Rates far outside their prior can mimic a hidden state, and then say nothing about K."""
+    verdict, equations = verdict_on(fit.method, fit.uncertainty.optimum, series), fit.equations
+    size, term = max(zip(fit.surprises(), equations.layout.departures, strict=True))
+    about = f"departure of {term.events[0]} with {term.orders[-1][0]}, in sds"
+    check = as_check("departure", about, (size, 0, 0, BEYOND_CHANCE), size < BEYOND_CHANCE)
+    fault = (
+        f"{term.events[0]} must depend on {term.orders[-1][0]} far more than a smooth departure "
+        "from the form allows, as when a hidden state drives the cycles"
+    )
+    fault = verdict.fault or fault * (not check["agrees"])
+    return replace(verdict, checks=[*verdict.checks, check], fault=fault)
+
+
+def _departure_notes(departures: Sequence[dict[str, Any]], together: bool) -> list[str]:
+    named = [
+        f"{one['event']} with {one['along']}"
+        + (f" (by up to {one['largest']:.0%})" if one["largest"] else "")
+        for one in departures
+    ]
+    if named:
+        return [f"These rates depart from their form: {', '.join(named)}."]
+    return ["The rates depart from their form, but the data cannot tell which."] * together
+
+
+def findings(
+    method: Method,
+    trials: Trials | None,
+    optimum: Optimum,
+    of_form: Threshold,
+    series: xr.Dataset,
+    *,
+    check: bool,
+    assume_form: bool,
+) -> Findings:
+    """Where the form sets no bound on the threshold, freer rates set none either."""
+    if assume_form or of_form.lower is None and of_form.upper is None:
+        verdict = verdict_on(method, optimum, series) if check else Verdict()
+        return Findings(*[verdict.applied_to(of_form)] * 2, verdict)
+    first = flexible_fit.fitted(method, trials, optimum)
+    verdict = _verdict_on_flexible(first, series) if check else Verdict()
+    assuming_form = replace(verdict, shortage="").applied_to(of_form)
+    if verdict.fault:
+        return Findings(assuming_form, assuming_form, verdict)
+    uncertainty, found = settled(
+        first.uncertainty, lambda latest: replace(first, uncertainty=latest).threshold()
+    )
+    fit, found = replace(first, uncertainty=uncertainty), verdict.applied_to(found)
+    if method.equations.closure_error:
+        note = "The threshold's interval allows for the error of the closures."
+        return Findings(found, assuming_form, verdict, fit, notes=[note])
+    if not uncertainty.optimum.converged:
+        return Findings(found, assuming_form, verdict)
+    curves, plans = rates.curves(fit, optimum.values), advice.plans(fit, found)
+    departures, together = rates.departing(fit, curves)
+    notes = [*_departure_notes(departures, bool(together)), *map(advice.described, plans)]
+    return Findings(found, assuming_form, verdict, fit, curves, departures, plans, notes)

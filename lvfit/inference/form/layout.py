@@ -1,0 +1,170 @@
+"""Which departures each rate gets, and their priors, from how the form's rates behave."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import combinations
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.equations.departures import POWER_LAW, Departure, Layout
+from lvfit.equations.model import Equations
+from lvfit.equations.stability import as_arrays
+
+Priors = Mapping[str, Mapping[int, float]]
+
+# For each role that a state has in a rate, the prior sd of the term of each order.
+# `experiments/off_form.py` measures their coverage.
+WITH_TALLIES: Priors = {
+    "crowding": {POWER_LAW: 0.5, 2: 0.03, 3: 0.007},  # Its density over the carrying capacity.
+    "uncrowded": {1: 0.2, 2: 0.02, 3: 0.005},  # The same species, in a rate without that capacity.
+    "response": {POWER_LAW: 0.3, 1: 0.15, 2: 0.06, 3: 0.03, 4: 0.01},  # The rate bends, or feeds.
+    "density": {1: 0.15, 2: 0.025},  # The rate is proportional to it.
+    "conversion": {1: 0.07, 2: 0.012},  # The rate is a fixed share of another.
+    "absent": {1: 0.12},  # A species that the form leaves out of the rate.
+    "fear": {1: 0.05},  # The same, in the crowded species' births and deaths.
+    "joint": {1: 0.03},  # The product of two states.
+}
+# Counts show only each species' net growth, so terms that would duplicate others are left out.
+COUNTS_ALONE: Priors = {
+    "crowding": {POWER_LAW: 0.5, 2: 0.025},
+    "response": {POWER_LAW: 0.3, 1: 0.15, 2: 0.08, 3: 0.025},
+    "density": {1: 0.1},
+    "absent": {1: 0.08},
+}
+PROBES = 4
+
+
+@kernel_for
+def _elasticity_kernel(parameter: str) -> Kernel:
+    def elasticities(model: Equations, logs: Any) -> dict[str, Any]:
+        """Of each rate, by each state and then by the parameter."""
+
+        def log_rates(point: Any) -> dict[str, Any]:
+            value = getattr(model, parameter) * jnp.exp(point[-1])
+            events = model.with_values(**{parameter: value}).rates(list(jnp.exp(point[:-1])))
+            return {name: jnp.log(jnp.abs(one.rate) + 1e-300) for name, one in events.items()}
+
+        return jax.vmap(jax.jacfwd(log_rates))(logs)
+
+    return Kernel(elasticities, x64=True)
+
+
+def _changed_states(model: Equations) -> dict[str, tuple[str, ...]]:
+    """In the order in which the events are written."""
+    found = {}
+
+    def look(model: Equations, state: Any) -> None:
+        found.update({name: tuple(one.changes) for name, one in model.rates(list(state)).items()})
+
+    with jax.enable_x64(True):
+        jax.eval_shape(look, as_arrays(model), np.ones(len(model.states)))
+    return found
+
+
+class _Rates:
+    """The form's rates, probed at a few states about the centre."""
+
+    def __init__(self, model: Equations, centres: np.ndarray, vary: str) -> None:
+        logs = np.log(centres) + np.random.default_rng(0).normal(0, 0.5, (PROBES, len(centres)))
+        found = _elasticity_kernel(vary)(as_arrays(model), np.pad(logs, ((0, 0), (0, 1))))
+        self.states, self.changes = model.states, _changed_states(model)
+        self.slopes = {name: np.nan_to_num(found[name]) for name in self.changes}
+
+    def slope(self, event: str, state: str) -> np.ndarray:
+        return self.slopes[event][:, self.states.index(state)]
+
+    def drivers(self, event: str) -> list[str]:
+        return [state for state in self.states if np.abs(self.slope(event, state)).max() > 1e-9]
+
+    def depends_on_parameter(self, event: str) -> bool:
+        return bool(np.abs(self.slopes[event][:, -1]).max() > 1e-9)
+
+    def private_events(self, state: str) -> tuple[str, ...]:
+        """Those that change only this state, and depend on no other."""
+        return tuple(
+            event
+            for event, changed in self.changes.items()
+            if changed == (state,) and self.drivers(event) == [state]
+        )
+
+    def is_capacity_of(self, state: str) -> bool:
+        """Whether the parameter enters only as this state's density over it."""
+        private = self.private_events(state)
+        affected = set(filter(self.depends_on_parameter, self.changes))
+        return bool(affected) and all(
+            event in private
+            and np.allclose(self.slope(event, state) + self.slopes[event][:, -1], 1)
+            for event in affected
+        )
+
+    def followers(self, event: str, among: Collection[str]) -> tuple[str, ...]:
+        """Events whose rate is a fixed share of this one's, as births may be of kills."""
+        return tuple(
+            other
+            for other in among
+            if other != event
+            and len(self.drivers(event)) > 1
+            and np.allclose(self.slopes[other][:, :-1], self.slopes[event][:, :-1], atol=1e-9)
+        )
+
+
+def _roles(rates: _Rates, event: str, species: Collection[str], is_scaled: bool) -> dict[str, str]:
+    drivers = rates.drivers(event)
+    if is_scaled:
+        role = "crowding" if rates.depends_on_parameter(event) else "uncrowded"
+        return dict.fromkeys(species, "fear") | {drivers[0]: role}
+    proportional = [state for state in drivers if np.allclose(rates.slope(event, state), 1)]
+    # Where several meet in proportion, all but the last are what that one feeds on.
+    actors = proportional[-1:] if proportional == drivers else proportional
+    return dict.fromkeys(species, "absent") | {
+        state: "density" if state in actors else "response" for state in drivers
+    }
+
+
+def _terms(
+    events: tuple[str, ...], roles: Mapping[str, str], priors: Priors
+) -> Iterator[Departure]:
+    for state, role in roles.items():
+        for order, sd in priors.get(role, {}).items():
+            yield Departure(events, ((state, order),), sd)
+
+
+def layout_for(
+    model: Equations, centres: np.ndarray, vary: str, tallied: Collection[str] | None
+) -> Layout:
+    """`tallied` are the events that the likelihood sees one by one, or None if it sees counts.
+
+    No parameter of `model` may lie at a limit, where a rate would hide what it depends on.
+    """
+    rates, priors = _Rates(model, centres, vary), COUNTS_ALONE if tallied is None else WITH_TALLIES
+    crowded = next(filter(rates.is_capacity_of, model.states), None)
+    scaled = rates.private_events(crowded) if crowded else ()
+    waiting = [event for event in rates.changes if tallied is None or event in tallied]
+    actors = tuple((event, [None, *rates.drivers(event)][-1]) for event in waiting)
+    departures: list[Departure] = []
+    while waiting:
+        event, drivers = waiting[0], rates.drivers(waiting[0])
+        group = (event, *rates.followers(event, waiting))
+        waiting = [other for other in waiting if other not in group]
+        departures += _terms(group, _roles(rates, event, model.species, event in scaled), priors)
+        for first, second in combinations(drivers, 2):
+            joint = priors.get("joint", {}).items()
+            departures += [Departure(group, ((first, n), (second, n)), sd) for n, sd in joint]
+        for follower in group[1:]:
+            departures += _terms((follower,), dict.fromkeys(drivers, "conversion"), priors)
+    return Layout(tuple(departures), vary if crowded else None, crowded, scaled, actors)
+
+
+def closure_layout(model: Equations, centres: np.ndarray, vary: str) -> Layout:
+    """An error in each closure's elasticity by each species, of sd `closure_error`."""
+    rates, sd = _Rates(model, centres, vary), model.closure_error
+    return Layout(
+        tuple(
+            Departure((event,), ((species, 1),), sd)
+            for event in model.closures or rates.changes
+            for species in model.species
+        )
+    )

@@ -1,0 +1,136 @@
+"""Each learned rate with its band, beside the form's, and which of them depart."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.equations.departures import Flexible, centre_name
+from lvfit.inference.form.flexible_fit import FlexibleFit
+from lvfit.inference.likelihoods.events import TURNOVER, Events, with_turnover
+
+POINTS = 21
+BINS = 10
+DECISIVE = 20  # A Bayes factor: "strong" evidence, on Kass and Raftery's scale.
+VISIBLE = 0.01  # A relative difference between two rates.
+
+Curve = dict[str, Any]
+
+
+@kernel_for
+def _log_rates_kernel(equations: type[Flexible]) -> Kernel:
+    def log_rates(vector: Array, states: Array, inputs: dict[str, Array]) -> Any:
+        def at(state: Array, held: dict[str, Array]) -> dict[str, Array]:
+            model = equations.from_vector(vector).with_inputs(**held)
+            events = model.rates(list(state)) | with_turnover(model, vector[-1], list(state))
+            return {name: jnp.log(events[name].rate) for name, _ in equations.layout.actors}
+
+        return (jax.vmap(at)(states, inputs),) * 2
+
+    return Kernel(jax.jacfwd(log_rates, has_aux=True), x64=True)
+
+
+def _names(fit: FlexibleFit) -> list[str]:
+    return [*fit.equations.flat_names, *[TURNOVER] * (fit.method.tallied is not None)]
+
+
+def _vector(fit: FlexibleFit, values: Mapping[str, float]) -> np.ndarray:
+    vector = [values[name] for name in _names(fit)]
+    return np.array(vector + [0.0] * (fit.method.tallied is None), float)
+
+
+def _levels(fit: FlexibleFit, species: str) -> np.ndarray:
+    """Across the central 99% of the counts."""
+    data = fit.method.data
+    counts = data.counts[:, data.states.index(species)]
+    guess = fit.values[centre_name(species)] * np.array([0.5, 2])
+    ends = np.quantile(counts[counts > 0], [0.005, 0.995]) if (counts > 0).any() else guess
+    return np.linspace(ends[0], ends[1], POINTS)
+
+
+def curves(fit: FlexibleFit, of_form: Mapping[str, float]) -> list[Curve]:
+    """Each rate, per head, along each species, with the other states at their means."""
+    equations, uncertainty, names = fit.equations, fit.uncertainty, _names(fit)
+    optimum, values = uncertainty.optimum, fit.values
+    textbook = values | dict.fromkeys(equations.coefficients, 0.0) | dict(of_form)
+    held = {name: np.full(POINTS, value) for name, value in fit.method.data.mean_covariates.items()}
+    kernel, found = _log_rates_kernel(equations), []
+    for species in equations.species:
+        states = np.tile([values[centre_name(name)] for name in equations.states], (POINTS, 1))
+        states[:, equations.states.index(species)] = levels = _levels(fit, species)
+        slopes, learned = jax.device_get(kernel(_vector(fit, values), states, held))
+        plain = jax.device_get(kernel(_vector(fit, textbook), states, held))[1]
+        for event, actor in equations.layout.actors:
+            heads = states[:, equations.states.index(actor)] if actor else 1.0
+            by_values = np.nan_to_num(slopes[event][:, : len(names)].T, posinf=0, neginf=0)
+            reach = uncertainty.wald_reach(
+                optimum.objective.by_coordinates(optimum.point, names, by_values).T
+            ).clip(max=50)
+            logs = {"form": plain[event], "estimate": learned[event]}
+            logs |= {"lower": learned[event] - reach, "upper": learned[event] + reach}
+            found.append(
+                {"event": event, "per": actor, "along": species, "level": levels.tolist()}
+                | {name: (np.exp(column) / heads).tolist() for name, column in logs.items()}
+            )
+    return found
+
+
+def counted(fit: FlexibleFit, learned: Sequence[Curve]) -> list[dict[str, list[float]]]:
+    """For each curve, binned partial residuals: the curve times the tallies over those expected."""
+    if not isinstance(method := fit.method, Events):
+        return [{}] * len(learned)
+    by_event, found = method.expected(fit.values), []
+    for curve in learned:
+        level = method.steps.conditions[:, fit.equations.states.index(curve["along"])]
+        seen, expected = method.steps.tallies[curve["event"]].to_numpy(), by_event[curve["event"]]
+        edges = np.linspace(curve["level"][0], curve["level"][-1], BINS + 1)
+        table = pd.DataFrame({"seen": seen, "expected": expected, "level": level * expected})
+        sums = table.groupby(np.digitize(level, edges)).sum().loc[1:BINS].query("expected > 0")
+        middle = sums["level"] / sums["expected"]
+        rate = np.interp(middle, curve["level"], curve["estimate"])
+        found.append(
+            {
+                "level": middle.tolist(),
+                "rate": (rate * sums["seen"] / sums["expected"]).tolist(),
+                "error": (rate / np.sqrt(sums["expected"])).tolist(),
+            }
+        )
+    return found
+
+
+def _log_bayes_factor(fit: FlexibleFit, terms: list[int]) -> float:
+    """For these departures against none of them, by Savage and Dickey's ratio of densities."""
+    uncertainty, equations = fit.uncertainty, fit.equations
+    optimum, departures = uncertainty.optimum, equations.layout.departures
+    places = optimum.objective.places([equations.coefficients[term] for term in terms])
+    sds = np.array([departures[term].sd for term in terms])
+    sizes = optimum.point[places] / sds
+    covariance = uncertainty.inverse_hessian[np.ix_(places, places)] / np.outer(sds, sds)
+    distance = sizes @ np.linalg.solve(covariance, sizes) / max(uncertainty.overall_inflation, 1)
+    return float(distance + np.linalg.slogdet(covariance)[1]) / 2
+
+
+def departing(fit: FlexibleFit, learned: list[Curve]) -> tuple[list[dict[str, Any]], bool]:
+    """The rates that clearly depart, the clearest first; and whether the rates together do."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for index, term in enumerate(fit.equations.layout.departures):
+        groups.setdefault((term.events[0], term.orders[-1][0]), []).append(index)
+    gaps = {
+        (curve["event"], curve["along"]): np.nanmax(
+            np.abs(np.array(curve["estimate"]) / curve["form"] - 1), initial=0
+        )
+        for curve in learned
+    }
+    found = [
+        {"event": event, "along": state, "largest": gaps.get((event, state)), "evidence": evidence}
+        for (event, state), terms in groups.items()
+        if (evidence := _log_bayes_factor(fit, terms)) > np.log(DECISIVE)
+        and gaps.get((event, state), 1) > VISIBLE
+    ]
+    overall = _log_bayes_factor(fit, list(range(len(fit.equations.coefficients))))
+    return sorted(found, key=lambda one: -one["evidence"]), overall > np.log(DECISIVE)

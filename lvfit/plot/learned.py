@@ -1,0 +1,76 @@
+"""Learned rates with their bands, over the data and the form's curves."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lvfit.inference.form.rates import Curve, counted
+from lvfit.inference.results.series_fit import Fit
+from lvfit.plot.style import GREY, INK, PALETTE, axes, finish, literal, panels, wrapped
+
+RUG = 60  # Marks, at quantiles of the counts.
+
+
+def learned_curve(ax: Axes, curve: Curve) -> None:
+    level, estimate, lower, upper = (
+        np.array(curve[name], float) for name in ("level", "estimate", "lower", "upper")
+    )
+    ax.fill_between(level, lower, upper, color=PALETTE[0], alpha=0.25, lw=0)
+    ax.plot(level, estimate, color=PALETTE[0], label="learned, 95%")
+
+
+def main_curves(fit: Fit) -> list[Curve]:
+    """For each event, the curve along which it departs most clearly, or else the usual one."""
+    clearest = {one["event"]: one["along"] for one in reversed(fit.departures)}
+    by_event: dict[str, list[Curve]] = {}
+    for curve in fit.curves:
+        by_event.setdefault(curve["event"], []).append(curve)
+
+    def interest(curve: Curve) -> tuple[bool, float, bool]:
+        form = np.array(curve["form"], float)
+        change = round(float(np.ptp(form) / (form.mean() + 1e-300)), 6)
+        return (
+            clearest.get(curve["event"]) == curve["along"],
+            change,
+            curve["along"] == curve["per"],
+        )
+
+    return [max(curves, key=interest) for curves in by_event.values()]
+
+
+def draw(fit: Fit, curves: Sequence[Curve], axs: Sequence[Axes]) -> None:
+    points = counted(fit.flexible, curves) if fit.flexible else []
+    departs = {(one["event"], one["along"]) for one in fit.departures}
+    for curve, seen, ax in zip(curves, points, map(axes, axs), strict=True):
+        learned_curve(ax, curve)
+        ax.plot(
+            curve["level"], np.array(curve["form"], float), "--", color=PALETTE[1], label="form"
+        )
+        counts = fit.data.counts[:, fit.data.states.index(curve["along"])]
+        if seen:
+            errors = 1.96 * np.array(seen["error"])
+            ax.errorbar(seen["level"], seen["rate"], errors, fmt="o", ms=3, color=INK, lw=0.7)
+        elif np.isfinite(counts).any():
+            marks = np.nanquantile(counts, np.linspace(0.01, 0.99, RUG), method="nearest")
+            ax.plot(marks, np.full(RUG, 0.02), "|", color=GREY, transform=ax.get_xaxis_transform())
+        tallest = np.nanmax(np.array(curve["estimate"] + curve["form"], float))
+        ax.set_ylim(0, min(1.15 * ax.get_ylim()[1], 3 * tallest))
+        finish(ax, curve["along"], f"per {curve['per']}" if curve["per"] else "rate")
+        mark = ": departs" * ((curve["event"], curve["along"]) in departs)
+        ax.set_title(wrapped(curve["event"].replace("_", " ") + mark, 24), loc="left", fontsize=10)
+        if ax is not axs[0]:
+            ax.get_legend().remove()
+
+
+def rates(fit: Fit) -> Figure:
+    """Every learned rate per head, along each species in turn, with the others at their means.
+
+    Points are tallies, adjusted to those means. Without tallies, marks show where the counts lie.
+    """
+    rows = fit.rates()["along"].nunique()
+    figure, axs = panels(rows, len(fit.curves) // rows, (2.7, 2.6))
+    draw(fit, fit.curves, axs)
+    figure.suptitle(literal(f"Learned rates of {fit.name}"), fontsize=12)
+    return figure
