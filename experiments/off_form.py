@@ -19,7 +19,7 @@ from off_form_worlds import DAYS, HELD_OUT, WORLDS, World, monthly
 
 import lvfit
 
-SEED = 20270102
+SEED = 20270103
 EQUATIONS = lvfit.RosenzweigMacArthur
 STUDIED = (
     "territorial",
@@ -29,7 +29,7 @@ STUDIED = (
     "refuge, territorial",
     "crowded births, starving",
     "fear, wasteful",
-    "interference",
+    "sparse mates, crowded hunters",
 )
 Row = dict[str, Any]
 

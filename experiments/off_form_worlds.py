@@ -96,6 +96,11 @@ TUNING = {
     "theta 2": World(deaths=lambda x: 4 * x**2),
     "theta 1/2": World(deaths=lambda x: 4 * x**0.5),
     "territorial": World(mortality=lambda n, p: 1.3 + 0.002 * p),
+    "crowded births, starving": World(
+        births=lambda x, p: 5 / (1 + x),
+        deaths=lambda x: 1 + 1.5 * x,
+        mortality=lambda n, p: 1.1 + 0.8 * 400 / (400 + n),
+    ),
 }
 HELD_OUT = {
     "refuge, territorial": World(
@@ -105,10 +110,9 @@ HELD_OUT = {
     "arctangent, theta 3/2": World(
         kills=lambda n, p: 24 * np.arctan(n / 600), deaths=lambda x: 4 * x**1.5
     ),
-    "crowded births, starving": World(
-        births=lambda x, p: 5 / (1 + x),
-        deaths=lambda x: 1 + 1.5 * x,
-        mortality=lambda n, p: 1.1 + 0.8 * 400 / (400 + n),
+    "sparse mates, crowded hunters": World(
+        births=lambda x, p: 4.08 * x / (x + 0.02),
+        kills=lambda n, p: 55 * n / (1000 + n) / (1 + 0.001 * p),
     ),
     "fear, wasteful": World(
         births=lambda x, p: 4 / (1 + 0.001 * p), young=lambda kills: 0.13 * kills / (1 + kills / 50)

@@ -6,18 +6,19 @@ which is the log ratio near the centre and bounded far from it. Each coefficient
 
 import inspect
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 
+from lvfit.core.kernels import once
 from lvfit.core.parameters import Parameter
-from lvfit.equations.dynamics import Event
+from lvfit.equations.dynamics import Event, summed
 from lvfit.equations.model import Equations
 
 POWER_LAW = 0  # The order of a term that changes the rate's exponent in a state.
 DATA_CAPACITY = "departure_capacity"  # That of the data. At 0, the model's own.
+BENDING = 0.4  # A rate that is linear in a state has, in its log, about this curvature per slope.
 LARGEST_CAPACITY = 1e6  # Times the centre. It stands for an infinite one.
 
 
@@ -68,7 +69,7 @@ class Flexible(Equations):
     coefficients: ClassVar[tuple[str, ...]]
 
     def _shape(self, term: Departure, levels: Mapping[str, Any]) -> Any:
-        found = 1.0
+        found: Any = 1.0
         for name, order in term.orders:
             level, centre = levels[name], getattr(self, centre_name(name))
             bounded = 2 - 4 * centre / (level + centre)
@@ -76,7 +77,9 @@ class Flexible(Equations):
         return found
 
     def _constants(self) -> _Constants:
-        layout, alone, scale = self.layout, dict.fromkeys(self.states, 0.0), 1.0
+        alone: dict[str, Any] = dict.fromkeys(self.states, 0.0)
+        offsets: dict[tuple[str, ...], Any] = {}
+        layout, scale, sizes = self.layout, jnp.ones(()), []
         if layout.capacity and layout.crowded:
             largest = LARGEST_CAPACITY * getattr(self, centre_name(layout.crowded))
             present = jnp.minimum(getattr(self, layout.capacity), largest)
@@ -84,7 +87,6 @@ class Flexible(Equations):
             alone[layout.crowded] = jnp.where(of_data > 0, jnp.minimum(of_data, largest), present)
             scale = jnp.where(of_data > 0, alone[layout.crowded] / present, 1.0)
         centres = {name: getattr(self, centre_name(name)) for name in self.states}
-        sizes, offsets = [], {}
         for name, term in zip(self.coefficients, layout.departures, strict=True):
             size = getattr(self, name)
             # Halving an exponent is as likely as doubling it.
@@ -120,6 +122,25 @@ class Flexible(Equations):
             }
         return factors
 
+    def prior_sds(self) -> list[Any]:
+        """A rate with an unexpected slope is likely to bend too, so that widens the later orders."""
+        terms, found = self.layout.departures, []
+        slopes = {
+            (term.events, term.orders[0][0]): getattr(self, name)
+            for name, term in zip(self.coefficients, terms, strict=True)
+            if len(term.orders) == 1 and term.orders[0][1] == 1
+        }
+        for term in terms:
+            state, order = term.orders[0]
+            bend = slopes.get((term.events, state), 0.0) * BENDING ** (order - 1) * (order > 1)
+            found.append((term.sd**2 + bend**2) ** 0.5)
+        return found
+
+    def log_prior(self) -> Any:
+        pairs = zip(self.coefficients, self.prior_sds(), strict=True)
+        penalties = [(getattr(self, name) / sd) ** 2 / 2 + jnp.log(sd) for name, sd in pairs]
+        return super().log_prior() - summed(penalties)
+
     def usual_state(self) -> list[float]:
         return [getattr(self, centre_name(state)) for state in self.states]
 
@@ -136,11 +157,12 @@ class Flexible(Equations):
         return {**values, DATA_CAPACITY: min(values[capacity], 1e300) if capacity else 0.0}
 
 
-def _normal_penalty(sd: float, value: Any) -> Any:
-    return (value / sd) ** 2 / 2
+def _stated_jointly(value: Any) -> float:
+    """Marks a parameter as penalised. `Flexible.log_prior` has the penalty."""
+    return 0.0
 
 
-@cache
+@once
 def flexible(form: type[Equations], layout: Layout) -> type[Flexible]:
     """The class of these equations with these departures."""
 
@@ -153,10 +175,7 @@ def flexible(form: type[Equations], layout: Layout) -> type[Flexible]:
 
     events.__signature__ = inspect.signature(form.events)  # type: ignore[attr-defined]
     names = tuple(f"departure_{index}" for index in range(len(layout.departures)))
-    members: dict[str, Any] = {
-        name: Parameter(0.0, penalty=partial(_normal_penalty, term.sd))
-        for name, term in zip(names, layout.departures, strict=True)
-    }
+    members: dict[str, Any] = dict.fromkeys(names, Parameter(0.0, penalty=_stated_jointly))
     members |= {centre_name(state): Parameter(1.0, above=0) for state in form.states}
     members |= {DATA_CAPACITY: Parameter(0.0, at_least=0)}
     members |= {"form": form, "layout": layout, "coefficients": names, "events": events}

@@ -57,7 +57,7 @@ class EnergyBudget(Equations):
     hopf_parameter = "wolf_gain"
     auxiliary = ("family_slope", "family_curvature")
     closures = ("grazings", "kills", "prey_deaths", "predator_deaths")
-    closure_error = 0.03
+    closure_error = 0.04
 
     cells: float = parameter(2601, "cells in the grid", above=0)
     sheep_gain: float = parameter(4, "energy from a green cell", above=0)

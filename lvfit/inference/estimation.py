@@ -68,9 +68,10 @@ def estimate(method: Method, trials: Trials | None) -> tuple[Optimum, StartCount
             f"{unknowns} unknowns; at least {needed} are needed, or fix some with `fix=`"
         )
     first, searched = next(guesses), objective
-    if (sample := method.data_for_search()) is not method.data:
+    rough, sample = method.approximated(), method.data_for_search()
+    if rough is not method or sample is not method.data:
         options = replace(method.options, fix=dict(objective.fixed))
-        searched = build(replace(method, data=sample, options=options), trials, first)
+        searched = build(replace(rough, data=sample, options=options), trials, first)
     _compile_meanwhile(method, searched, searched.point(first, inside=0.3))
     best, counts = method.search(searched, _points(searched, chain([first], guesses), method))
     point = best.point

@@ -216,7 +216,7 @@ def fit(
         curves=plain(found.curves),
         departures=plain(found.departures),
         advice=plain(found.advice),
-        flexible_record=found.flexible and found.flexible.record(),
+        flexible_record=found.flexible.record() if found.flexible else None,
         known_flexible=found.flexible,
         notes=[*notes, *_search_notes(starts), *found.notes],
         options=replace(

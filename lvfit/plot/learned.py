@@ -60,8 +60,8 @@ def draw(fit: Fit, curves: Sequence[Curve], axs: Sequence[Axes]) -> None:
         finish(ax, curve["along"], f"per {curve['per']}" if curve["per"] else "rate")
         mark = ": departs" * ((curve["event"], curve["along"]) in departs)
         ax.set_title(wrapped(curve["event"].replace("_", " ") + mark, 24), loc="left", fontsize=10)
-        if ax is not axs[0]:
-            ax.get_legend().remove()
+        if ax is not axs[0] and (legend := ax.get_legend()):
+            legend.remove()
 
 
 def rates(fit: Fit) -> Figure:

@@ -154,7 +154,8 @@ def fit(result: Fit) -> Figure:
     figure = Figure((10.4, 7.4 + 2.5 * math.ceil(len(shown) / RATES_A_ROW)), layout="constrained")
     heights = [7.4, figure.get_figheight() - 7.4 + 1e-3]
     grid = figure.add_gridspec(2, 1, height_ratios=heights) if shown else figure.add_gridspec(1, 1)
-    axs = list(np.ravel(grid[0].subgridspec(2, 2).subplots()))
+    above = grid[0].subgridspec(2, 2)
+    axs = [figure.add_subplot(above[n]) for n in range(4)]
     dynamics.series(result, ax=axs[0])
     dynamics.phase_plane(result, ax=axs[1])
     if result.status == "converged" and not result.process.method.noises:

@@ -14,6 +14,7 @@ from lvfit.assays.push import RING, held_at, ring
 from lvfit.core.estimates import Threshold
 from lvfit.equations.models import RosenzweigMacArthur
 from lvfit.inference.fit import fit
+from lvfit.inference.form.advice import half_width
 from lvfit.inference.results.series_fit import Fit
 
 FIT, REFIT, BUDGET, PUSH = (
@@ -80,44 +81,42 @@ def refit_at_threshold(
     times as wide: in a small one, noise drives the swings far away. The fit says by what factor K
     must change, which holds even if the agents' K is not quite their carrying capacity.
     """
-    name, source, found = model.capacity_parameter, first, None
-    source_model = first.learned_model if first.hopf().estimate else first.model
+    name, found, more = model.capacity_parameter, None, 0
     level = first.hopf().estimate or first.hopf(assume_form=True).estimate
-    if level is None:
+    known = first.learned_model if first.hopf().estimate else first.model
+    if level is None or (centre := known.replace(K=level).equilibrium()) is None:
         return None
-    aim, more, series = getattr(model, name) * level / first.values["K"], 0, None
-    aim = aim if aim > 0 else level / model.capacity_scale
-    steps = model.study_steps // 3 if side > 1 else model.study_steps
+    aim, centre = level / model.capacity_scale, centre * side**2
+    parts: list[xr.Dataset] = []
     for turn in range(1, MOST_TURNS + 1):
         if not more:
-            centre = source_model.replace(K=level).equilibrium()
-            if centre is None:
-                break
-            centre, series = centre * (side**2 if source is first else 1), None
-            model = model.changing_only(name, aim)
+            model, parts = model.changing_only(name, aim), []
         world = (model.enlarged(side) if side > 1 else None) or model
-        runs = more or (2 if side > 1 else 4) * RING
-        made = _runs_near_equilibrium(
-            world, centre, steps, runs, turn * 10**8, seed=seed, device=device
+        steps, runs = (
+            (model.study_steps // 3, 2 * RING) if side > 1 else (model.study_steps, 4 * RING)
         )
-        series = made if series is None else xr.concat([series, made], "run", data_vars="minimal")
-        source = fit(RosenzweigMacArthur, series, seed=seed, intervals=False)
-        threshold, here = source.hopf(), getattr(model, name)
-        if source.flexible and source.supported:
-            threshold = scaled(source.flexible.threshold(relative=True), here)
-        source_model = source.learned_model
-        unit = source_model.parameters["K"] / here
-        found = Refit(source, replace(threshold, parameter=name), unit, side**2)
-        if threshold.status != "found" or not source.flexible:
+        parts.append(
+            _runs_near_equilibrium(
+                world, centre, steps, more or runs, turn * 10**8, seed=seed, device=device
+            )
+        )
+        series = xr.concat(parts, "run", data_vars="minimal")
+        refit = fit(RosenzweigMacArthur, series, seed=seed, intervals=False)
+        here = getattr(model, name)
+        unit = refit.learned_model.parameters["K"] / here
+        threshold = (
+            scaled(refit.flexible.threshold(relative=True), here)
+            if refit.flexible
+            else scaled(refit.hopf(), 1 / (side**2 * model.capacity_scale))
+        )
+        found = Refit(refit, replace(threshold, parameter=name), unit, side**2)
+        if not refit.flexible or threshold.estimate is None:
             break
-        aim, lower, upper = threshold.numbers
-        level, spread = aim * unit, (upper - lower) / 2 / aim
+        aim, excess = threshold.estimate, half_width(threshold) / HALF_WIDTH
         if abs(math.log(aim / here)) > NEAR_ENOUGH:
-            more = 0
-        elif (
-            spread <= HALF_WIDTH
-            or (more := _affordable_runs(series, 1.2 * (spread / HALF_WIDTH) ** 2)) <= 0
-        ):
+            moved = refit.learned_model.replace(K=aim * unit).equilibrium()
+            more, centre = 0, centre if moved is None else moved
+        elif excess <= 1 or (more := _affordable_runs(series, 1.2 * excess**2)) <= 0:
             break
     return found
 

@@ -172,7 +172,8 @@ def study(
         except InputError as error:
             notes.append(f"The energy budget could not be fitted: {error}.")
 
-    measured, vary = None, vary or (capacity if is_enrichable else budget and budget.parameter)
+    measured = None
+    vary = vary or (capacity if is_enrichable else budget.parameter if budget else None)
     has_season = any(not check["agrees"] for check in holling.checks if check["kind"] == "season")
     if onset and vary and has_season:
         notes.append("The push test was left out: under a season there is no equilibrium to push.")

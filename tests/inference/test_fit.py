@@ -9,6 +9,7 @@ from lvfit.inference.optimise.search import best_of
 
 LV0 = {"alpha": 1, "beta": 0.05, "gamma": 0.5, "delta": 0.01}
 TRUTH = {"r": 10, "K": 320, "a": 0.32, "h": 0.0174, "e": 0.07, "m": 2}
+QUICK = {"intervals": False, "check": False, "assume_form": True}
 methods = pytest.mark.parametrize("method", ["filter", "trajectory"])
 
 
@@ -44,7 +45,7 @@ def test_plain_least_squares_on_lynx_and_hare(pelts):
 
 @methods
 def test_lynx_and_hare_leave_the_threshold_unidentified(pelts, method):
-    fit = lvfit.fit(RosenzweigMacArthur, pelts, method=method)
+    fit = lvfit.fit(RosenzweigMacArthur, pelts, method=method, assume_form=method == "trajectory")
     hopf = fit.hopf()
     assert (hopf.status, hopf.estimate, hopf.upper) == (
         "unidentified",
@@ -116,12 +117,17 @@ def test_a_start_that_cannot_be_integrated_fails_alone(orbit):
 def test_tallies_give_the_true_parameters_and_threshold(mixed_fit):
     assert (mixed_fit.method, mixed_fit.hopf().status) == ("events", "found")
     assert rates(mixed_fit, TRUTH) == pytest.approx(TRUTH, rel=0.05)
-    assert mixed_fit.hopf().covers(534.7) and mixed_fit.hopf().upper < 1.2 * mixed_fit.hopf().lower
+    free, of_form = mixed_fit.hopf(), mixed_fit.hopf(assume_form=True)
+    assert of_form.covers(534.7) and of_form.upper < 1.2 * of_form.lower
+    assert free.lower < of_form.lower and of_form.upper < free.upper < 1.6 * free.lower
+    assert mixed_fit.departures == [] and all(check["agrees"] for check in mixed_fit.checks)
     assert mixed_fit.regime() == "noise-sustained cycles"
 
 
 def test_counts_with_error_give_the_threshold_by_the_filter(mixed_runs):
-    fit = lvfit.fit(RosenzweigMacArthur, monthly(mixed_runs, 0.1), intervals=False)
+    fit = lvfit.fit(
+        RosenzweigMacArthur, monthly(mixed_runs, 0.1), intervals=False, assume_form=True
+    )
     assert (
         fit.method == "filter"
         and fit.hopf().covers(534.7)
@@ -143,7 +149,7 @@ def test_counts_with_error_give_the_threshold_by_the_filter(mixed_runs):
 
 def test_forecast_bands_hold_what_comes_next():
     counts = monthly(lvfit.simulate(WellMixed().enlarged(2), 2200, 24), 0.05)
-    fit = lvfit.fit(RosenzweigMacArthur, counts.isel(time=slice(60)), intervals=False, check=False)
+    fit = lvfit.fit(RosenzweigMacArthur, counts.isel(time=slice(60)), **QUICK)
     later, inside, widths = counts["prey"].isel(time=[60, 64, 71]), [], []
     for run in range(24):
         band = fit.forecast(later["time"], run=run, draws=100)
@@ -159,7 +165,7 @@ def test_forecast_bands_hold_what_comes_next():
 
 def test_coarse_or_inexact_tallies_go_to_the_filter():
     coarse = lvfit.simulate(WellMixed(), 3000, 2, every=30)
-    assert lvfit.fit(RosenzweigMacArthur, coarse, intervals=False, check=False).method == "filter"
+    assert lvfit.fit(RosenzweigMacArthur, coarse, **QUICK).method == "filter"
     exact = lvfit.simulate(WellMixed(), 300)
     for series, cause in (
         (coarse.drop_vars("step"), "change too much"),
@@ -218,7 +224,7 @@ def test_trials_identify_a_threshold_that_counts_cannot():
     for run in range(4):
         counts = monthly(lvfit.simulate(model, first_run=run), 0.02)
         for found, extra in ((alone, None), (joint, trials)):
-            fit = lvfit.fit(RosenzweigMacArthur, counts, trials=extra, intervals=False, check=False)
+            fit = lvfit.fit(RosenzweigMacArthur, counts, trials=extra, **QUICK)
             found.append(fit.hopf())
     assert "unidentified" in [result.status for result in alone]
     widths = [[np.ptp(result.numbers[1:]) for result in found] for found in (alone, joint)]
@@ -229,8 +235,7 @@ def test_trials_identify_a_threshold_that_counts_cannot():
 def test_kill_tallies_sharpen_a_fit_of_counts():
     runs = lvfit.simulate(WellMixed(), 3600, 2, seed=2, every=30)
     counts, joint = (
-        lvfit.fit(RosenzweigMacArthur, runs, kills=kills, intervals=False, check=False)
-        for kills in (False, True)
+        lvfit.fit(RosenzweigMacArthur, runs, kills=kills, **QUICK) for kills in (False, True)
     )
     widths = [result.interval(lambda p: p["h"]) for result in (counts, joint)]
     assert joint.observations > counts.observations and joint.hopf().covers(534.7)

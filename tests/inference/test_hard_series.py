@@ -11,7 +11,10 @@ def test_one_outlying_step_leaves_a_variance_its_bounds():
     prey, predator = (runs[name].values[0] * 1.0 for name in ("prey", "predator"))
     prey[0] = 1.25 * prey[1]
     fit = lvfit.fit(
-        "rosenzweig-macarthur", lvfit.from_arrays(np.arange(len(prey)), prey, predator), check=False
+        "rosenzweig-macarthur",
+        lvfit.from_arrays(np.arange(len(prey)), prey, predator),
+        check=False,
+        assume_form=True,
     )
     variance = fit.parameters["demographic_prey"]
     assert 0 < variance.lower < variance.estimate < variance.upper < 100 * variance.estimate
@@ -24,7 +27,14 @@ def test_the_optimum_of_a_seasonal_series_does_not_depend_on_the_seed():
     grazers[random.random(120) < 0.5] = np.nan
     series = lvfit.from_arrays(years, algae, grazers)
     first, second = (
-        lvfit.fit("rosenzweig-macarthur", series, seed=seed, check=False, intervals=False)
+        lvfit.fit(
+            "rosenzweig-macarthur",
+            series,
+            seed=seed,
+            check=False,
+            assume_form=True,
+            intervals=False,
+        )
         for seed in (0, 1)
     )
     assert first.log_likelihood == pytest.approx(second.log_likelihood, abs=0.05)

@@ -47,7 +47,7 @@ def test_restated_equations_give_the_built_in_answer(mixed_runs, mixed_fit, tmp_
 def test_restated_equations_need_no_start_for_the_filter(mixed_runs):
     counts = mixed_runs[["prey", "predator"]].isel(run=slice(3), time=slice(None, None, 60))
     restated, built_in = (
-        lvfit.fit(equations, counts, check=False, intervals=False)
+        lvfit.fit(equations, counts, assume_form=True, check=False, intervals=False)
         for equations in (Restated, "rosenzweig-macarthur")
     )
     assert restated.log_likelihood == pytest.approx(built_in.log_likelihood, abs=0.05)
@@ -64,6 +64,7 @@ def test_a_hidden_third_species_is_recovered(method, tmp_path):
         fix={"a2": 0.1, "b2": 2, "d2": 0.01},
         intervals=False,
         check=False,
+        assume_form=True,
     )
     assert [fit.values["b1"], fit.values["d1"]] == pytest.approx([2.3, 0.38], rel=0.05)
     np.testing.assert_allclose(fit.states()["top"], truth["top"], rtol=0.05)

@@ -35,7 +35,7 @@ def test_a_profile_interval_ends_at_the_chi_squared_cut(poisson_fit):
 
 
 def test_intervals_follow_a_curved_profile(pelts):
-    fit = lvfit.fit("rosenzweig-macarthur", pelts, method="trajectory")
+    fit = lvfit.fit("rosenzweig-macarthur", pelts, method="trajectory", assume_form=True)
     for name in ("e", "sigma_predator", "start_prey"):
         cut = fit.uncertainty.critical_root(1.0 * (np.array(fit.free) == name))
         stages = np.linspace(fit.values[name], fit.parameters[name].upper, 6)
@@ -89,10 +89,11 @@ def test_the_lynx_hare_posterior_has_the_published_means(pelts):
 
 
 def test_bootstrap_and_profile_agree_on_the_threshold(mixed_fit):
-    resampled, hopf = lvfit.intervals(mixed_fit.bootstrap(40)).loc["hopf"], mixed_fit.hopf()
-    assert [resampled["lower"], resampled["upper"]] == pytest.approx(
-        [hopf.lower, hopf.upper], rel=0.04
-    )
+    resampled = lvfit.intervals(mixed_fit.bootstrap(60))
+    for name, tolerance in (("hopf", 0.12), ("hopf_assuming_form", 0.04)):
+        hopf = mixed_fit.hopf(assume_form=name != "hopf")
+        ends = resampled.loc[name, ["lower", "upper"]].tolist()
+        assert ends == pytest.approx([hopf.lower, hopf.upper], rel=tolerance)
 
 
 def test_optimisations_in_lockstep_reach_the_same_optima(pelts):
@@ -120,7 +121,9 @@ def test_a_saved_fit_opens_whole_and_still_works(pelts, tmp_path):
 
 
 def test_intervals_cover_the_truth_in_a_short_calibration():
-    found = lvfit.calibrate(lvfit.WellMixed(), 20, seed=7, runs=2, check=False).to_dict()
+    found = lvfit.calibrate(
+        lvfit.WellMixed(), 20, seed=7, runs=2, check=False, assume_form=True
+    ).to_dict()
     assert found["truth"] == pytest.approx(534.7, abs=0.05)
     assert found["coverage"] >= 0.8 and abs(found["bias"]) < 0.06
 
@@ -131,6 +134,7 @@ def test_a_fit_can_calibrate_its_own_design(mixed_runs):
         mixed_runs[["prey", "predator"]].isel(run=slice(3), time=slice(None, None, 90)),
         intervals=False,
         check=False,
+        assume_form=True,
     )
-    found = lvfit.calibrate(fit, 5, check=False)
+    found = lvfit.calibrate(fit, 5, check=False, assume_form=True)
     assert found.truth == pytest.approx(fit.hopf().estimate) and found.repeats["covered"].sum() >= 3

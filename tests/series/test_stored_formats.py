@@ -33,6 +33,22 @@ def test_a_fit(pelts, name):
     assert fit.profile("alpha", [0.54]).item() == pytest.approx(fit.log_likelihood, abs=0.01)
 
 
+def test_a_fit_with_flexible_rates():
+    fit = lvfit.read(STORED / "fit-3.nc")
+    assert fit.hopf().lower < fit.hopf(assume_form=True).lower and len(fit.rates()) == 210
+    assert fit.flexible_record["layout"][1] == "K" and fit.advice and fit.checks
+
+
+def test_an_energy_budget_from_before_its_dispersal_was_fitted():
+    fit = lvfit.read(STORED / "budget-2.nc")
+    assert fit.model.dispersal == 25 and fit.hopf() == fit.hopf(assume_form=True)
+    assert fit.model.hopf().estimate == pytest.approx(fit.hopf().estimate, rel=1e-6)
+
+
+def test_a_study_report():
+    assert lvfit.read(STORED / "study-2.json")["hopf"]["route"] == "flexible fit at the threshold"
+
+
 def test_a_response_fit():
     fit = lvfit.read(STORED / "response-1.nc")
     assert fit.trials.eaten.tolist() == [2, 3, 5, 7, 9, 8] and not fit.trials.replaced

@@ -5,6 +5,8 @@ import pytest
 from PIL import Image
 
 import lvfit
+from lvfit.assays.onset import Onset
+from lvfit.studies.routes import Answer, best_supported
 
 
 def test_a_study_finds_a_known_threshold_and_writes_its_report(cli, tmp_path):
@@ -29,7 +31,11 @@ def test_a_study_finds_a_known_threshold_and_writes_its_report(cli, tmp_path):
         assert (threshold["status"], threshold["parameter"]) == ("found", "K") and threshold[
             "estimate"
         ] == pytest.approx(534.7, rel=0.08)
-    assert study["hopf"]["lower"] <= study["onset"]["estimate"] <= study["hopf"]["upper"]
+    assert study["hopf"]["route"] == "flexible fit at the threshold"
+    assert study["hopf"]["lower"] <= 534.7 <= study["hopf"]["upper"] < 1.1 * study["hopf"]["lower"]
+    learned = study["response"]["learned"]
+    prey = np.array(learned["level"])
+    assert learned["estimate"] == pytest.approx(0.32 * prey / (1 + 0.32 * 0.0174 * prey), rel=0.08)
     spans = [
         high - low
         for low, high in zip(study["swings"]["low"], study["swings"]["high"], strict=True)
@@ -37,21 +43,51 @@ def test_a_study_finds_a_known_threshold_and_writes_its_report(cli, tmp_path):
     assert spans[-1] > 2 * spans[0]
 
 
-def test_the_grid_gets_no_confident_threshold_but_an_energy_budget(tmp_path):
+def test_the_grids_answer_is_in_its_own_parameter(tmp_path):
     class Renamed(lvfit.WolfSheep):
         pass
 
-    study = lvfit.study(Renamed(), runs=8)
-    assert (study.hopf.status, study.hopf.estimate) == ("unsupported", None)
+    study = lvfit.study(Renamed(), runs=8, onset=False)
+    assert (study.hopf.route, study.hopf.parameter) == ("energy budget", "wolf_gain")
+    assert study.hopf.covers(12.1) and study.thresholds["fit"].status == "unsupported"
     assert study.response["status"] == "unsupported"
     assert len(study.kill_curve["rate"]) > 5 and "unsupported" in str(study)
     assert lvfit.plot.write_report(study, tmp_path).joinpath("report.png").exists()
-    assert study.thresholds["energy budget"].status == "found"
 
 
 @pytest.fixture(scope="module")
 def budget():
-    return lvfit.fit_energy_budget(lvfit.WolfSheep(wolf_gain=20))
+    return lvfit.fit_energy_budget(lvfit.WolfSheep(wolf_gain=20), intervals=False)
+
+
+def test_the_bootstrap_of_an_energy_budget_has_the_closures_error(budget):
+    draws, hopf = budget.bootstrap(20), budget.hopf()
+    assert 3.92 * draws["hopf"].std() == pytest.approx(hopf.upper - hopf.lower, rel=0.4)
+    assert draws["hopf"].std() > 2 * draws["hopf_assuming_form"].std()
+    assert draws["dispersal"].std() > 0
+
+
+FITTED = Answer(400, 390, 410, route="flexible fit at the threshold")
+REFUSED = Answer(status="unsupported", reason="no fit", route="flexible fit")
+UNDECIDED = Onset(status="undecided", reason="flat")
+
+
+@pytest.mark.parametrize(
+    ("fitted", "onset", "route", "estimate"),
+    [
+        (FITTED, Onset(390, 370, 410), FITTED.route, 400),
+        (FITTED, UNDECIDED, FITTED.route, 400),
+        (FITTED, Onset(7, 6, 8, "h"), FITTED.route, 400),
+        (FITTED, Onset(300, 290, 310), "push test", 300),
+        (FITTED, Onset(status="none"), "push test", None),
+        (REFUSED, Onset(300, 290, 310), "push test", 300),
+        (REFUSED, UNDECIDED, None, None),
+        (REFUSED, None, None, None),
+    ],
+)
+def test_the_best_supported_route_answers(fitted, onset, route, estimate):
+    answer = best_supported(fitted, onset, None)
+    assert (answer.route, answer.estimate) == (route, estimate)
 
 
 @pytest.mark.parametrize("gain", [12, 16, 24])
@@ -71,7 +107,7 @@ def test_the_energy_budget_starts_where_the_agents_do(budget):
 
 
 def test_families_counted_from_births_follow_their_equation(budget):
-    model = budget.model
+    model = budget.model.replace(dispersal=25)
     path = lvfit.solve(model, model.start(200, 50), 600, solver="tsit5").series
     path = path.interp(time=np.arange(601.0))
     middles = [path[name].rolling(time=2, min_periods=1).mean().values for name in model.states]
@@ -86,9 +122,11 @@ def test_an_energy_budgets_threshold_has_the_agents_name_and_is_stored(cli, tmp_
     status, _, err = cli("fit", tmp_path / "runs.csv", "--model", "energy-budget")
     assert status == 2 and "give each with --fix" in err
 
-    found = lvfit.fit_energy_budget(lvfit.simulate(lvfit.RabbitFox(), runs=16), vary="fox_birth")
+    found = lvfit.fit_energy_budget(
+        lvfit.simulate(lvfit.RabbitFox(), runs=16), vary="fox_birth", intervals=False
+    )
     assert found.hopf().parameter == "fox_birth"
-    found = lvfit.fit_energy_budget(found.series)
+    found = lvfit.fit_energy_budget(found.series, intervals=False)
     assert found.hopf().parameter == "food_per_rabbit" and found.hopf().covers(
         found.model.hopf().estimate
     )

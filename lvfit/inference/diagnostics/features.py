@@ -12,7 +12,7 @@ from lvfit.inference.diagnostics.replicates import Replicates
 FEWEST_PAIRS = 8
 MOST_FREQUENCIES = 2000
 # Enough data reject every model, so a difference must also be this large to count.
-TOLERATED_RATIO = 1.5
+TOLERATED_RATIO = 1.4  # Of two sds or ranges, and so 2 in variance.
 TOLERATED_CORRELATION = 0.3
 TOLERATED_SHARE = 0.05  # Of the variance of growth that the counts leave unexplained.
 

@@ -8,8 +8,8 @@ from lvfit.equations.dynamics import TIME
 from lvfit.inference.data import Run
 from lvfit.inference.diagnostics.states import FittedProcess
 
-REPLICATES = 60
-MOST_RUNS = 16
+REPLICATES = 50
+MOST_RUNS = 10
 MOST_TIMES = 1200  # Each is a step of the simulation.
 ROWS_A_CYCLE = 24
 

@@ -61,7 +61,7 @@ def threshold(method: Method, uncertainty: Uncertainty) -> Threshold:
 
 
 def from_inverse(
-    uncertainty: Uncertainty, inverse: Quantity, name: str, if_open: str
+    uncertainty: Uncertainty, inverse: Quantity, name: str, if_open: str, least: float = 0.0
 ) -> Threshold | None:
     """From the profile of one over the threshold. None if the data rule out any threshold."""
     centre = inverse(uncertainty.optimum.point)[0]
@@ -69,7 +69,7 @@ def from_inverse(
     highest = uncertainty.end(inverse, 1, np.inf)
     if highest is not None and highest <= 0:
         return None
-    lowest = uncertainty.end(inverse, -1, 0.0) if centre > 0 else None
+    lowest = uncertainty.end(inverse, -1, least) if centre > 0 else None
     if highest is None:
         return replace(unknown, upper=lowest and 1 / lowest, reason="the data set no lower bound")
     if lowest is None:

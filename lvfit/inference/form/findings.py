@@ -41,7 +41,11 @@ def verdict_on(method: Method, optimum: Optimum, series: xr.Dataset) -> Verdict:
 def _verdict_on_flexible(fit: FlexibleFit, series: xr.Dataset) -> Verdict:
     """Rates far outside their prior can mimic a hidden state, and then say nothing about K."""
     verdict, equations = verdict_on(fit.method, fit.uncertainty.optimum, series), fit.equations
-    size, term = max(zip(fit.surprises(), equations.layout.departures, strict=True))
+    pairs = zip(fit.surprises(), equations.layout.departures, strict=True)
+    # The crowded species' births and deaths vary most between systems, and link it to no other.
+    size, term = max(
+        pairs, key=lambda pair: (pair[1].events[0] not in equations.layout.scaled, pair)
+    )
     about = f"departure of {term.events[0]} with {term.orders[-1][0]}, in sds"
     check = as_check("departure", about, (size, 0, 0, BEYOND_CHANCE), size < BEYOND_CHANCE)
     fault = (
@@ -76,7 +80,7 @@ def findings(
     """Where the form sets no bound on the threshold, freer rates set none either."""
     if assume_form or of_form.lower is None and of_form.upper is None:
         verdict = verdict_on(method, optimum, series) if check else Verdict()
-        return Findings(*[verdict.applied_to(of_form)] * 2, verdict)
+        return Findings(verdict.applied_to(of_form), verdict.applied_to(of_form), verdict)
     first = flexible_fit.fitted(method, trials, optimum)
     verdict = _verdict_on_flexible(first, series) if check else Verdict()
     assuming_form = replace(verdict, shortage="").applied_to(of_form)

@@ -25,6 +25,7 @@ from lvfit.inference.uncertainty.quantities import Quantity
 from lvfit.series.trials import Trials
 
 CORRECTIONS = 3  # Times that they are measured, each after a fit with the last.
+OPEN = 5  # An interval that reaches this many times its estimate counts as having no end.
 RICHEST_START = 20  # Times the centre: the search for the threshold begins no higher.
 
 
@@ -60,7 +61,8 @@ def _likelihood(
     fixed = {**of_form.fixed, **equations.held_for(centres)}
     added = {n: one for n, one in equations.declared.items() if n not in method.equations.declared}
     unknowns = [*of_form.unknowns, *of_parameters(added, dict.fromkeys(added, 1.0))]
-    method = replace(method, equations=equations, options=replace(method.options, fix={}))
+    options = replace(method.options, fix={})
+    method = replace(method.approximated(), equations=equations, options=options)
     if equations.closure_error:
         # The data cannot lessen it: it lies between the runs' states and the equilibrium.
         terms = [*of_form.part(penalties=False).terms, prior_term(equations)]
@@ -121,11 +123,15 @@ class FlexibleFit:
         values = self.equations.enrichable(self.values)
         return model_at(self.equations, values, self.method.data.mean_covariates)
 
+    @property
+    def prior_sds(self) -> np.ndarray:
+        return np.array(self.equations.unchecked(self.values).prior_sds())
+
     def surprises(self) -> np.ndarray:
         """Each departure over the sd that its estimate has if the prior is right."""
         optimum, equations = self.uncertainty.optimum, self.equations
         places = optimum.objective.places(equations.coefficients)
-        prior = np.array([term.sd for term in equations.layout.departures]) ** 2
+        prior = self.prior_sds**2
         learned = np.maximum(prior - np.diag(self.uncertainty.inverse_hessian)[places], prior / 4)
         return np.abs(optimum.point[places]) / np.sqrt(learned)
 
@@ -209,4 +215,5 @@ class FlexibleFit:
             return Threshold(1 / centre, 1 / centre, 1 / centre, name)
         reason = f"with the rates that the data show, no {name} makes the populations cycle"
         none = Threshold(parameter=name, status="none", reason=reason)
-        return from_inverse(self.uncertainty, inverse, name, NO_UPPER_BOUND) or none
+        if_open = NO_UPPER_BOUND + f" within {OPEN} times the best fit" * (centre > 0)
+        return from_inverse(self.uncertainty, inverse, name, if_open, centre / OPEN) or none

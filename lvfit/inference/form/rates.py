@@ -106,9 +106,9 @@ def counted(fit: FlexibleFit, learned: Sequence[Curve]) -> list[dict[str, list[f
 def _log_bayes_factor(fit: FlexibleFit, terms: list[int]) -> float:
     """For these departures against none of them, by Savage and Dickey's ratio of densities."""
     uncertainty, equations = fit.uncertainty, fit.equations
-    optimum, departures = uncertainty.optimum, equations.layout.departures
+    optimum = uncertainty.optimum
     places = optimum.objective.places([equations.coefficients[term] for term in terms])
-    sds = np.array([departures[term].sd for term in terms])
+    sds = fit.prior_sds[terms]
     sizes = optimum.point[places] / sds
     covariance = uncertainty.inverse_hessian[np.ix_(places, places)] / np.outer(sds, sds)
     distance = sizes @ np.linalg.solve(covariance, sizes) / max(uncertainty.overall_inflation, 1)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,7 @@ from lvfit.inference.uncertainty.profile import Uncertainty
 TURNOVER = "turnover"
 MOST_EVENTS_A_HEAD = 0.15  # Births and deaths in a step.
 ROWS_A_TERM = 4096
+BINS_AN_SD = 12  # Of a log count. The information lost within bins is 1 part in 12**3.
 MEMORY = 1 / 16  # Of a cycle: how long noise may go on affecting events.
 
 
@@ -108,6 +109,16 @@ class Steps(NamedTuple):
     tallies: pd.DataFrame  # With their exposure.
     clusters: np.ndarray
     lengths: list[int]  # Of each run.
+
+
+def _merged(
+    conditions: np.ndarray, steps: pd.DataFrame, bins: np.ndarray
+) -> tuple[np.ndarray, pd.DataFrame, np.ndarray]:
+    """The mean conditions and total tallies of the steps in each bin, and a label for each."""
+    labels = steps.groupby(list(bins.T)).ngroup().to_numpy()
+    merged, weights = steps.groupby(labels).sum(), steps["exposure"].to_numpy()
+    totals = np.column_stack([np.bincount(labels, weights * column) for column in conditions.T])
+    return totals / merged[["exposure"]].to_numpy(), merged, np.arange(len(merged))
 
 
 class Events(Method):
@@ -220,17 +231,26 @@ class Events(Method):
             seen, expected, changes, counts, steps.lengths, window, self.corrections
         )
 
+    def approximated(self) -> Self:
+        return (
+            replace(self, is_approximate=True) if len(self.data.counts) > 2 * ROWS_A_TERM else self
+        )
+
+    def _bins(self, conditions: np.ndarray) -> np.ndarray:
+        """Steps under the same conditions have the same rates, so they can merge into one row."""
+        if not self.is_approximate:
+            return conditions
+        logs, inputs = np.split(conditions, [len(self.data.states)], axis=1)
+        logs = np.log(logs)
+        return np.hstack([np.rint(BINS_AN_SD * logs / (logs.std(axis=0) + 1e-9)), inputs])
+
     def parts(self, guess: Mapping[str, float]) -> Parts:
         data, names = self.data, list(tallied_changes(self.equations))
         conditions, steps, clusters, _ = self.steps
         seen = steps[names].to_numpy(float)
         constant = (xlogy(seen, steps[["exposure"]].to_numpy()) - gammaln(seen + 1)).sum()
 
-        # Steps under the same conditions have the same rates, so they merge into one row.
-        merged = steps.groupby(list(conditions.T)).sum()
-        first, *rest = self._terms(
-            merged.index.to_frame().to_numpy(float), merged, np.arange(len(merged))
-        )
+        first, *rest = self._terms(*_merged(conditions, steps, self._bins(conditions)))
         first = replace(
             first, constant=constant, detail=lambda: self._terms(conditions, steps, clusters)
         )

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class Method:
     data: Data
     options: Options
     corrections: Mapping[str, list[float]] = field(default_factory=dict)
+    is_approximate: bool = False
 
     name: ClassVar[str]
     preference: ClassVar[int] = 0  # The highest that suits is the default. At 0, only on request.
@@ -75,6 +76,10 @@ class Method:
     def noise_guesses(self) -> list[dict[str, float]]:
         """For the first few starts, values of the method's unknowns that are not their typical."""
         return [{}]
+
+    def approximated(self) -> Self:
+        """A quicker likelihood with next to the same optimum and curvature, but another value."""
+        return self
 
     def data_for_search(self) -> Data:
         """The part of the data on which to try the starts."""

@@ -53,4 +53,4 @@ def noise_multipliers(
     """For each state, its long-run variance over that of independent events, given the shifts."""
     independent = sum(totals[name] * change**2 for name, change in changes.items())
     lagged = sum(totals[name] * changes[name] * np.array(shift) for name, shift in known.items())
-    return np.clip(1 - 2 * lagged / np.maximum(independent, 1e-300), 0.1, 3)
+    return np.clip(1 - 2 * lagged / np.maximum(independent, 1e-300), 0.1, 1.5)

@@ -16,6 +16,7 @@ from lvfit.inference.optimise.unknowns import Transform, Unknown
 
 FARTHEST = 30.0
 MANY_OBSERVATIONS = 1000
+MOST_SCORES = 20_000
 WORTH_THREADS = 4000  # Rows times parameter sets or derivatives.
 
 
@@ -195,14 +196,21 @@ class Objective:
         return Slope(value if is_sound else np.inf, gradient, information)
 
     def scores(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The score of every row of the data, and its cluster, numbered from zero."""
+        """The score of every row of the data, and its cluster, numbered from zero.
 
-        def of_term(term: Term) -> np.ndarray:
-            return self.by_coordinates(point, term.varying, self._scores(term, point)[1:]).T
+        Where rows are very many, neighbours in a cluster are summed to save memory.
+        """
+        together = -(-sum(term.rows for term in self.detailed_terms) // MOST_SCORES)
 
-        clusters = np.concatenate([term.clusters for term in self.detailed_terms])
-        blocks = self._map(of_term, self.detailed_terms, len(point))
-        return np.concatenate(blocks), np.unique(clusters, return_inverse=True)[1]
+        def of_term(term: Term) -> tuple[np.ndarray, np.ndarray]:
+            is_first = (np.arange(term.rows) % together == 0) | (
+                np.diff(term.clusters, prepend=0) != 0
+            )
+            rows = np.add.reduceat(self._scores(term, point)[1:], np.flatnonzero(is_first), axis=1)
+            return self.by_coordinates(point, term.varying, rows).T, term.clusters[is_first]
+
+        scores, clusters = zip(*self._map(of_term, self.detailed_terms, len(point)), strict=True)
+        return np.concatenate(scores), np.unique(np.concatenate(clusters), return_inverse=True)[1]
 
     def _gradient(self, point: np.ndarray) -> np.ndarray:
         return -np.sum([self._derivatives(term, point)[1] for term in self.terms], axis=0)

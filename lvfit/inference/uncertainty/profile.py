@@ -26,7 +26,7 @@ def _between(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
     share = np.bincount(labels, scores**2) + 1e-300
     share /= share.sum()
     variance = (np.bincount(labels, scores) ** 2 / (1 - np.minimum(share, 0.75))).sum()
-    return variance, 1 / (share @ share) - 1
+    return float(variance), float(1 / (share @ share) - 1)
 
 
 class BetterOptimum(Exception):
