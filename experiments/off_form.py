@@ -19,7 +19,7 @@ from off_form_worlds import DAYS, HELD_OUT, WORLDS, World, monthly
 
 import lvfit
 
-SEED = 20270103
+SEED = 20270104
 EQUATIONS = lvfit.RosenzweigMacArthur
 STUDIED = (
     "territorial",

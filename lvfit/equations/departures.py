@@ -6,6 +6,7 @@ which is the log ratio near the centre and bounded far from it. Each coefficient
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import numpy as np
 
 from lvfit.core.kernels import once
 from lvfit.core.parameters import Parameter
-from lvfit.equations.dynamics import Event, summed
+from lvfit.equations.dynamics import Event
 from lvfit.equations.model import Equations
 
 POWER_LAW = 0  # The order of a term that changes the rate's exponent in a state.
@@ -76,10 +77,27 @@ class Flexible(Equations):
             found *= jnp.log(level) if order == POWER_LAW else bounded**order
         return found
 
+    def _sizes(self) -> list[Any]:
+        pairs = [
+            (getattr(self, n), t)
+            for n, t in zip(self.coefficients, self.layout.departures, strict=True)
+        ]
+        slopes = {(term.events, term.orders): size for size, term in pairs}
+        found = []
+        for size, term in pairs:
+            state, order = term.orders[0]
+            slope = slopes.get((term.events, ((state, 1),)))
+            if order == POWER_LAW:  # Halving an exponent is as likely as doubling it.
+                size = jnp.expm1(size)
+            elif order > 1 and slope is not None:  # An unexpected slope makes a bend likelier.
+                size *= jnp.sqrt(1 + (slope * BENDING ** (order - 1) / term.sd) ** 2)
+            found.append(size)
+        return found
+
     def _constants(self) -> _Constants:
         alone: dict[str, Any] = dict.fromkeys(self.states, 0.0)
         offsets: dict[tuple[str, ...], Any] = {}
-        layout, scale, sizes = self.layout, jnp.ones(()), []
+        layout, scale, sizes = self.layout, jnp.ones(()), self._sizes()
         if layout.capacity and layout.crowded:
             largest = LARGEST_CAPACITY * getattr(self, centre_name(layout.crowded))
             present = jnp.minimum(getattr(self, layout.capacity), largest)
@@ -87,14 +105,9 @@ class Flexible(Equations):
             alone[layout.crowded] = jnp.where(of_data > 0, jnp.minimum(of_data, largest), present)
             scale = jnp.where(of_data > 0, alone[layout.crowded] / present, 1.0)
         centres = {name: getattr(self, centre_name(name)) for name in self.states}
-        for name, term in zip(self.coefficients, layout.departures, strict=True):
-            size = getattr(self, name)
-            # Halving an exponent is as likely as doubling it.
-            sizes.append(jnp.expm1(size) if term.orders[0][1] == POWER_LAW else size)
+        for size, term in zip(sizes, layout.departures, strict=True):
             anchor = alone if term.events[0] in layout.scaled else centres
-            offsets[term.events] = offsets.get(term.events, 0) + sizes[-1] * self._shape(
-                term, anchor
-            )
+            offsets[term.events] = offsets.get(term.events, 0) + size * self._shape(term, anchor)
         return _Constants(sizes, offsets, scale)
 
     @classmethod
@@ -122,25 +135,6 @@ class Flexible(Equations):
             }
         return factors
 
-    def prior_sds(self) -> list[Any]:
-        """A rate with an unexpected slope is likely to bend too, so that widens the later orders."""
-        terms, found = self.layout.departures, []
-        slopes = {
-            (term.events, term.orders[0][0]): getattr(self, name)
-            for name, term in zip(self.coefficients, terms, strict=True)
-            if len(term.orders) == 1 and term.orders[0][1] == 1
-        }
-        for term in terms:
-            state, order = term.orders[0]
-            bend = slopes.get((term.events, state), 0.0) * BENDING ** (order - 1) * (order > 1)
-            found.append((term.sd**2 + bend**2) ** 0.5)
-        return found
-
-    def log_prior(self) -> Any:
-        pairs = zip(self.coefficients, self.prior_sds(), strict=True)
-        penalties = [(getattr(self, name) / sd) ** 2 / 2 + jnp.log(sd) for name, sd in pairs]
-        return super().log_prior() - summed(penalties)
-
     def usual_state(self) -> list[float]:
         return [getattr(self, centre_name(state)) for state in self.states]
 
@@ -157,9 +151,8 @@ class Flexible(Equations):
         return {**values, DATA_CAPACITY: min(values[capacity], 1e300) if capacity else 0.0}
 
 
-def _stated_jointly(value: Any) -> float:
-    """Marks a parameter as penalised. `Flexible.log_prior` has the penalty."""
-    return 0.0
+def _normal_penalty(sd: float, value: Any) -> Any:
+    return (value / sd) ** 2 / 2
 
 
 @once
@@ -175,7 +168,10 @@ def flexible(form: type[Equations], layout: Layout) -> type[Flexible]:
 
     events.__signature__ = inspect.signature(form.events)  # type: ignore[attr-defined]
     names = tuple(f"departure_{index}" for index in range(len(layout.departures)))
-    members: dict[str, Any] = dict.fromkeys(names, Parameter(0.0, penalty=_stated_jointly))
+    members: dict[str, Any] = {
+        name: Parameter(0.0, penalty=partial(_normal_penalty, term.sd))
+        for name, term in zip(names, layout.departures, strict=True)
+    }
     members |= {centre_name(state): Parameter(1.0, above=0) for state in form.states}
     members |= {DATA_CAPACITY: Parameter(0.0, at_least=0)}
     members |= {"form": form, "layout": layout, "coefficients": names, "events": events}

@@ -60,7 +60,8 @@ def _bifurcation(
         ax.set_axis_off()
         titled(ax, "Bifurcation diagram")
         return
-    low, high = threshold.estimate / 4, 1.6 * threshold.estimate
+    # Learned rates say little about a much poorer world.
+    low, high = threshold.estimate / (2 if fit.flexible_record else 4), 1.6 * threshold.estimate
     found = bifurcation(fit.learned_model, fit.options.vary, (low * unit, high * unit), cycles=40)
 
     def shown(curves: xr.Dataset) -> xr.Dataset:

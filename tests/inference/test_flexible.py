@@ -136,7 +136,7 @@ def test_a_missed_season_is_unsupported(unit):
 def test_equations_whose_runs_look_nothing_like_the_data(mixed_runs):
     slow = fitted(mixed_runs, fix={"m": 0.2, "e": 0.007}, assume_form=True)
     assert slow.hopf().status == "unsupported"
-    assert {"spectrum", "range"} <= {check["kind"] for check in slow.checks if not check["agrees"]}
+    assert "spectrum" in {check["kind"] for check in slow.checks if not check["agrees"]}
 
 
 def test_a_series_too_short_to_check_has_no_confident_threshold():

@@ -17,11 +17,13 @@ from lvfit.inference.diagnostics.replicates import Replicates, replicated
 from lvfit.inference.diagnostics.states import FittedProcess
 
 BEYOND_CHANCE = 3.5  # Standard deviations: about 1% over some twenty statistics.
+BEYOND_CHANCE_FOR_SHARES = 4.7  # The same chance, for their exponential tails.
 TOLERATED_HAZARD = 3  # The ratio of two rates of extinction.
 FEWEST_CYCLES = 5
 NOISELESS = 0.01  # Where simulated ranges vary less than this, a short series tests them well.
 YEARS = {"year": 1.0, "month": 12.0, "week": 365.25 / 7, "day": 365.25}
 YEARLY = 0.3  # A share of the variance.
+YEARLY_SHARE = "share of variance that follows the calendar year"
 
 Check = dict[str, Any]
 
@@ -64,7 +66,8 @@ def _compared(feature: features.Feature) -> Check | None:
     median, lower, upper = np.quantile(simulated, [0.5, 0.025, 0.975])
     # Each side has its own spread, since runs that collapse make a long tail.
     spread = (upper - median if observed > median else median - lower) / 1.96
-    agrees = abs(observed - median) <= max(feature.tolerance, BEYOND_CHANCE * spread)
+    cutoff = BEYOND_CHANCE_FOR_SHARES if feature.kind in ("season", "memory") else BEYOND_CHANCE
+    agrees = abs(observed - median) <= max(feature.tolerance, cutoff * spread)
     numbers = np.array([observed, median, lower, upper])
     return as_check(
         feature.kind, feature.name, np.exp(numbers) if feature.is_log else numbers, agrees
@@ -94,24 +97,22 @@ def _fitted_period(process: FittedProcess) -> float:
 
 def _described(check: Check) -> str:
     made = check["simulated"]
+    if check["statistic"] == YEARLY_SHARE:
+        return f"they have no season, but {check['observed']:.0%} of the variance follows the year"
     return (
         f"the {check['statistic']} is {number(check['observed'], 3)}, but in their runs "
         f"{number(made['lower'], 3)} to {number(made['upper'], 3)}"
     )
 
 
-def _calendar_fault(process: FittedProcess, runs: Sequence[Replicates], unit: str | None) -> str:
+def _calendar(process: FittedProcess, runs: Sequence[Replicates], unit: str | None) -> Check | None:
     """A fit can tune its own cycle to a year, and then its runs look right."""
     data, year = process.method.data, YEARS.get(unit or "", np.nan)
     is_forced = TIME in process.method.equations.inputs or data.mean_covariates
     if is_forced or not (data.spacing < year / 3 and np.ptp(runs[0].time) > 2 * year):
-        return ""
+        return None
     share = features.yearly_share(runs, year)
-    return (
-        f"{share:.0%} of the counts' variance follows the calendar year, and they have no season"
-        if share > YEARLY
-        else ""
-    )
+    return as_check("season", YEARLY_SHARE, (share, 0, 0, YEARLY), share <= YEARLY)
 
 
 def checked(process: FittedProcess, time_unit: str | None) -> Verdict:
@@ -129,22 +130,17 @@ def checked(process: FittedProcess, time_unit: str | None) -> Verdict:
     rows = period / np.median(np.diff(runs[0].time))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of empty copies.
         sizes = list(features.ranges(runs, species))
-        found = [*sizes, *features.seasons(runs, species)]
+        central = features.winsorised(runs)
+        found = [*sizes, *features.seasons(central, species)]
         for statistics in (features.spectrum, features.lags, features.memory):
-            found += statistics(runs, species, rows)
+            found += statistics(central, species, rows)
         is_noisy = any(np.nanstd(size.values[1:]) > NOISELESS for size in sizes)
-    checks = [*filter(None, map(_compared, found)), _extinctions(runs)]
-    if yearly := _calendar_fault(process, runs, time_unit):
-        share = features.yearly_share(runs, YEARS[time_unit or ""])
-        checks.insert(
-            0, as_check("season", "yearly share of variance", (share, 0, 0, YEARLY), False)
-        )
-    faults = [_described(check) for check in checks if not check["agrees"]]
+    made = [_calendar(process, runs, time_unit), *map(_compared, found), _extinctions(runs)]
+    checks = [check for check in made if check]
+    fault = next((_described(check) for check in checks if not check["agrees"]), "")
     cycles = sum(np.ptp(run.time) for run in data.runs) / np.fmax(period, fitted)
     shortage = (
         f"the series is too short to check the equations: it holds about {cycles:.1f} cycles, "
         f"and {FEWEST_CYCLES} are needed"
     )
-    return Verdict(
-        checks, yearly or "".join(faults[:1]), shortage * bool(cycles < FEWEST_CYCLES and is_noisy)
-    )
+    return Verdict(checks, fault, shortage * bool(cycles < FEWEST_CYCLES and is_noisy))

@@ -9,6 +9,7 @@ import numpy as np
 from lvfit.core.text import number
 from lvfit.inference.diagnostics.replicates import Replicates
 
+TAIL = 0.05
 FEWEST_PAIRS = 8
 MOST_FREQUENCIES = 2000
 # Enough data reject every model, so a difference must also be this large to count.
@@ -37,11 +38,18 @@ def _pairs(runs: Sequence[Replicates], lag: int) -> tuple[np.ndarray, np.ndarray
 
 def ranges(runs: Sequence[Replicates], species: Sequence[str]) -> Iterator[Feature]:
     logs = np.concatenate([run.logs for run in runs], axis=1)
-    low, middle, high = np.nanquantile(logs, [0.05, 0.5, 0.95], axis=1)
+    low, middle, high = np.nanquantile(logs, [TAIL, 0.5, 1 - TAIL], axis=1)
     for index, name in enumerate(species):
         width = high[:, index] - low[:, index] + 1e-3
         yield Feature("range", f"log range of {name}", np.log(width), np.log(TOLERATED_RATIO), True)
         yield Feature("level", f"median of {name}", middle[:, index], width[0] / 2, True)
+
+
+def winsorised(runs: Sequence[Replicates]) -> list[Replicates]:
+    """Each copy kept within its own range, so that one run's collapse does not decide."""
+    logs = np.concatenate([run.logs for run in runs], axis=1)
+    low, high = np.nanquantile(logs, [TAIL, 1 - TAIL], axis=1, keepdims=True)
+    return [run._replace(logs=run.logs.clip(low, high)) for run in runs]
 
 
 def spectrum(runs: Sequence[Replicates], species: Sequence[str], rows: float) -> Iterator[Feature]:

@@ -125,7 +125,7 @@ class FlexibleFit:
 
     @property
     def prior_sds(self) -> np.ndarray:
-        return np.array(self.equations.unchecked(self.values).prior_sds())
+        return np.array([term.sd for term in self.equations.layout.departures])
 
     def surprises(self) -> np.ndarray:
         """Each departure over the sd that its estimate has if the prior is right."""
@@ -215,5 +215,5 @@ class FlexibleFit:
             return Threshold(1 / centre, 1 / centre, 1 / centre, name)
         reason = f"with the rates that the data show, no {name} makes the populations cycle"
         none = Threshold(parameter=name, status="none", reason=reason)
-        if_open = NO_UPPER_BOUND + f" within {OPEN} times the best fit" * (centre > 0)
+        if_open = NO_UPPER_BOUND + f" within {OPEN} times the best fit" * bool(centre > 0)
         return from_inverse(self.uncertainty, inverse, name, if_open, centre / OPEN) or none

@@ -122,7 +122,7 @@ def departing(fit: FlexibleFit, learned: list[Curve]) -> tuple[list[dict[str, An
         groups.setdefault((term.events[0], term.orders[-1][0]), []).append(index)
     gaps = {
         (curve["event"], curve["along"]): np.nanmax(
-            np.abs(np.array(curve["estimate"]) / curve["form"] - 1), initial=0
+            np.abs(np.array(curve["estimate"]) / np.maximum(curve["form"], 1e-300) - 1), initial=0
         )
         for curve in learned
     }
