@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,6 +29,15 @@ PELTS = ROOT / "examples" / "lynx_hare.csv"
 def no_progress_bars():
     with lvfit.quiet():
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shared_compilations(tmp_path_factory):
+    """Parallel workers need many of the same kernels."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = tmp_path_factory.getbasetemp().parent / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 
 @pytest.fixture(scope="session")

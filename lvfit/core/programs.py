@@ -9,6 +9,7 @@ import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ folder: Path | None = None  # The command line sets it, and clears it when it lo
 
 @cache
 def source_digest() -> str:
-    digest = hashlib.sha256()
+    """Of lvfit's code, and the versions of the libraries whose code is traced with it."""
+    libraries = ("jax", "jaxlib", "diffrax", "equinox", "optax")
+    digest = hashlib.sha256(" ".join(map(version, libraries)).encode())
     for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
@@ -39,7 +42,7 @@ def traced(
     leaves, structure = jax.tree.flatten(arguments)
     settings = sorted(item for item in os.environ.items() if item[0].startswith("JAX_"))
     types = [(leaf.shape, leaf.dtype) for leaf in leaves]
-    key = repr((name, source_digest(), jax.__version__, settings, platform, structure, types))
+    key = repr((name, source_digest(), settings, platform, structure, types))
     path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.traced"
     stored = path.read_bytes() if os.access(path, os.R_OK) else b""
     if hashlib.sha256(stored[DIGEST:]).digest() == stored[:DIGEST]:

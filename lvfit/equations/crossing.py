@@ -21,11 +21,13 @@ STEP = 0.15
 def _conditions_kernel(equations: type[Dynamics], parameter: str) -> Kernel:
     place, states = equations.flat_names.index(parameter), len(equations.states)
 
-    def conditions(given: Array, held: dict[str, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def conditions(
+        given: Array, held: dict[str, Array], step: Array
+    ) -> tuple[Array, tuple[Array, Array]]:
         logs, vector = given[:states], given[states + 1 :].at[place].set(jnp.exp(given[states]))
         growth = equations.from_vector(vector).with_inputs(**held).growth
         jacobian, rates = jax.jacfwd(lambda at: (growth(at),) * 2, has_aux=True)(logs)
-        found = jnp.append(rates, instability(jacobian))
+        found = jnp.append(rates, instability(jacobian - step / 2 * jacobian @ jacobian))
         return found, (found, jacobian)
 
     return Kernel(jax.jacfwd(conditions, has_aux=True), x64=True)
@@ -51,7 +53,8 @@ class Point(NamedTuple):
 class Crossing:
     """The search begins at `start`, a guess at an equilibrium's place.
 
-    With `enriches`, cycles lie at higher values, so it looks in one direction only.
+    With `enriches`, cycles lie at higher values, so it looks in one direction only. With a `step`,
+    stability is that of Euler's map of this length, to first order in it.
     """
 
     equations: type[Dynamics]
@@ -59,6 +62,7 @@ class Crossing:
     start: np.ndarray
     enriches: bool
     held: Mapping[str, float] = field(default_factory=dict)
+    step: float = 0.0
 
     def _solved(self, vector: np.ndarray, place: np.ndarray, to_crossing: bool) -> Point | None:
         """By Newton's method. None if it fails, or ends on a saddle."""
@@ -66,7 +70,9 @@ class Crossing:
         held: dict[str, Any] = {name: np.float64(value) for name, value in self.held.items()}
         free, place = size - (not to_crossing), place.copy()
         for _ in range(30):
-            slopes, (values, jacobian) = jax.device_get(kernel(np.append(place, vector), held))
+            slopes, (values, jacobian) = jax.device_get(
+                kernel(np.append(place, vector), held, np.float64(self.step))
+            )
             if not np.isfinite(slopes[:, :size].sum() + values.sum()):
                 return None
             try:

@@ -29,6 +29,7 @@ class Departure(NamedTuple):
     events: tuple[str, ...]
     orders: tuple[tuple[str, int], ...]
     sd: float
+    role: str  # Of the state in the form's rate.
 
 
 class Layout(NamedTuple):

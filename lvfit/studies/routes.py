@@ -29,6 +29,7 @@ HALF_WIDTH = 0.035  # That the refit aims for.
 MOST_ROWS = 2_500_000
 MOST_WORK = {True: 5e8, False: 2e10}  # Animal-steps, for models with and without traits.
 MOST_TURNS = 4
+FARTHEST = 8  # Times the model's own K, as for the push test.
 CONTRADICTION = 3.0  # Standard errors between the refit and the push test.
 
 
@@ -79,12 +80,16 @@ def refit_at_threshold(
 
     The question is the stability of the equilibrium, so they start near it, in a world `side`
     times as wide: in a small one, noise drives the swings far away. The fit says by what factor K
-    must change, which holds even if the agents' K is not quite their carrying capacity.
+    must change, which holds even if the agents' K is not quite their carrying capacity. Tallies
+    measure a whole step's change, so the threshold is that of the map from step to step.
     """
     name, found, more = model.capacity_parameter, None, 0
-    level = first.hopf().estimate or first.hopf(assume_form=True).estimate
+    # Even a fit that fails its checks says where to look. The refit has checks of its own.
     known = first.learned_model if first.hopf().estimate else first.model
-    if level is None or (centre := known.replace(K=level).equilibrium()) is None:
+    level = first.hopf().estimate or known.hopf().estimate
+    if level is None or level > FARTHEST * model.capacity_scale * getattr(model, name):
+        return None
+    if (centre := known.replace(K=level).equilibrium()) is None:
         return None
     aim, centre = level / model.capacity_scale, centre * side**2
     parts: list[xr.Dataset] = []
@@ -105,7 +110,7 @@ def refit_at_threshold(
         here = getattr(model, name)
         unit = refit.learned_model.parameters["K"] / here
         threshold = (
-            scaled(refit.flexible.threshold(relative=True), here)
+            scaled(replace(refit.flexible, step=model.step_length).threshold(relative=True), here)
             if refit.flexible
             else scaled(refit.hopf(), 1 / (side**2 * model.capacity_scale))
         )
@@ -121,18 +126,19 @@ def refit_at_threshold(
     return found
 
 
-def contradicts(onset: pushing.Onset, fitted: Threshold) -> bool:
+def overrules(onset: pushing.Onset, fitted: Threshold) -> bool:
+    """Whether the push test contradicts the fit, or is twice as precise."""
     if onset.status != "found":
         return onset.status == "none"
     (ours, low, high), (theirs, onset_low, onset_high) = fitted.numbers, onset.numbers
     error = math.hypot(high - low, onset_high - onset_low) / 3.92
-    return abs(ours - theirs) > CONTRADICTION * error
+    return abs(ours - theirs) > CONTRADICTION * error or 2 * half_width(onset) < half_width(fitted)
 
 
 def best_supported(fitted: Answer, onset: pushing.Onset | None, budget: Threshold | None) -> Answer:
-    """The fit unless the agents contradict it; else their push test; else the energy budget."""
+    """The fit unless the push test overrules it; else that test; else the energy budget."""
     is_comparable = onset is not None and onset.parameter == fitted.parameter
-    if fitted.status == "found" and not (onset and is_comparable and contradicts(onset, fitted)):
+    if fitted.status == "found" and not (onset and is_comparable and overrules(onset, fitted)):
         return fitted
     if onset and onset.status != "undecided":
         return Answer.by(PUSH, onset)

@@ -156,7 +156,8 @@ def study(
     fitted, refit, budget = Answer.by(routes.FIT, thresholds["fit"]), None, None
     side = pushing.world_side(model, holling.data.means, bool(series.attrs["has_traits"]))
     is_enrichable = capacity and np.isfinite(getattr(model, capacity))
-    if is_enrichable:
+    has_season = any(not check["agrees"] for check in holling.checks if check["kind"] == "season")
+    if is_enrichable and not has_season:
         try:
             refit = routes.refit_at_threshold(model, holling, side, seed, device)
         except InputError as error:
@@ -174,7 +175,6 @@ def study(
 
     measured = None
     vary = vary or (capacity if is_enrichable else budget.parameter if budget else None)
-    has_season = any(not check["agrees"] for check in holling.checks if check["kind"] == "season")
     if onset and vary and has_season:
         notes.append("The push test was left out: under a season there is no equilibrium to push.")
     elif onset and vary:

@@ -91,10 +91,15 @@ def test_the_steppe_matches_an_independent_simulator(steppe_runs):
 
 
 def test_the_steppes_tallies_give_the_reference_response(steppe_runs):
-    fit = lvfit.fit(lvfit.RosenzweigMacArthur, steppe_runs, check=False)
-    assert [fit.values["a"], 365 * fit.values["h"], fit.hopf().estimate] == pytest.approx(
-        [0.45, 6.9, 398], rel=0.04
-    )
+    fit = lvfit.fit(lvfit.RosenzweigMacArthur, steppe_runs, intervals=False)
+    assert [
+        fit.values["a"],
+        365 * fit.values["h"],
+        fit.hopf(assume_form=True).estimate,
+    ] == pytest.approx([0.45, 6.9, 398], rel=0.04)
+    # Kills rise with the wolves' number, and cubs come at regular intervals.
+    assert fit.hopf().estimate == pytest.approx(381, rel=0.06)
+    assert (fit.departures[0]["event"], fit.departures[0]["along"]) == ("kills", "predator")
 
 
 def test_cubs_come_from_a_pool_without_noise(steppe_runs):

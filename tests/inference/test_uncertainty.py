@@ -88,13 +88,15 @@ def test_the_lynx_hare_posterior_has_the_published_means(pelts):
     assert table["r_hat"].max() < 1.02
 
 
-def test_bootstrap_and_profile_agree_on_the_threshold(mixed_fit):
-    draws = mixed_fit.bootstrap(20)
+def test_bootstrap_and_profile_agree_on_the_threshold():
+    runs = lvfit.simulate(lvfit.WellMixed(K=500).enlarged(3), 800, 16)
+    fit = lvfit.fit("rosenzweig-macarthur", runs, intervals=False, check=False)
+    draws = fit.bootstrap(20)
     for name in ("hopf", "hopf_assuming_form"):
-        hopf = mixed_fit.hopf(assume_form=name != "hopf")
+        hopf = fit.hopf(assume_form=name != "hopf")
         assert hopf.covers(draws[name].median())
         width = 3.92 * float((1 / draws[name]).std())
-        # Twenty resamples of ten runs give a spread to about 30%.
+        # Twenty resamples of 16 runs give a spread to about 30%.
         assert 0.6 < width / (1 / hopf.lower - 1 / hopf.upper) < 1 / 0.6
 
 

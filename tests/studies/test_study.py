@@ -79,6 +79,7 @@ UNDECIDED = Onset(status="undecided", reason="flat")
         (FITTED, UNDECIDED, FITTED.route, 400),
         (FITTED, Onset(7, 6, 8, "h"), FITTED.route, 400),
         (FITTED, Onset(300, 290, 310), "push test", 300),
+        (FITTED, Onset(398, 396, 400), "push test", 398),
         (FITTED, Onset(status="none"), "push test", None),
         (REFUSED, Onset(300, 290, 310), "push test", 300),
         (REFUSED, UNDECIDED, None, None),

@@ -50,7 +50,7 @@ def runs():
 
 @pytest.fixture(scope="module")
 def fit(runs):
-    return lvfit.fit(Chain, runs, check=False)
+    return lvfit.fit(Chain, runs, check=False, intervals=False)
 
 
 def test_the_example_passes_the_check():

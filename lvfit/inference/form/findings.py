@@ -17,6 +17,8 @@ from lvfit.inference.optimise.search import Optimum
 from lvfit.inference.uncertainty.profile import settled
 from lvfit.series.trials import Trials
 
+STEEP = 0.3  # An elasticity. Tallies measure a smaller one well, such as a short delay makes.
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -39,15 +41,23 @@ def verdict_on(method: Method, optimum: Optimum, series: xr.Dataset) -> Verdict:
 
 
 def _verdict_on_flexible(fit: FlexibleFit, series: xr.Dataset) -> Verdict:
-    """Rates far outside their prior can mimic a hidden state, and then say nothing about K."""
-    verdict, equations = verdict_on(fit.method, fit.uncertainty.optimum, series), fit.equations
-    pairs = zip(fit.surprises(), equations.layout.departures, strict=True)
-    # The crowded species' births and deaths vary most between systems, and link it to no other.
-    size, term = max(
-        pairs, key=lambda pair: (pair[1].events[0] not in equations.layout.scaled, pair)
-    )
+    """A hidden state shows as a steep dependence that the form does not have at all.
+
+    Flexible rates can mimic it, but then say nothing about a richer world.
+    """
+    verdict = verdict_on(fit.method, fit.uncertainty.optimum, series)
+    equations, tolerated = fit.equations, STEEP * (fit.method.tallied is not None)
+    terms = zip(equations.coefficients, equations.layout.departures, fit.surprises(), strict=True)
+    links = [
+        (size > BEYOND_CHANCE and abs(fit.values[name]) > tolerated, size, term)
+        for name, term, size in terms
+        if term.role in ("absent", "conversion") and term.orders[0][1] == 1
+    ]
+    if not links:
+        return verdict
+    is_steep, size, term = max(links)
     about = f"departure of {term.events[0]} with {term.orders[-1][0]}, in sds"
-    check = as_check("departure", about, (size, 0, 0, BEYOND_CHANCE), size < BEYOND_CHANCE)
+    check = as_check("departure", about, (size, 0, 0, BEYOND_CHANCE), not is_steep)
     fault = (
         f"{term.events[0]} must depend on {term.orders[-1][0]} far more than a smooth departure "
         "from the form allows, as when a hidden state drives the cycles"

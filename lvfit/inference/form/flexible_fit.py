@@ -109,6 +109,7 @@ class FlexibleFit:
 
     method: Method
     uncertainty: Uncertainty
+    step: float = 0.0  # Above zero, the threshold is that of taking the rates in steps this long.
 
     @property
     def equations(self) -> type[Flexible]:
@@ -152,7 +153,7 @@ class FlexibleFit:
         if crowded:
             level = min(level, RICHEST_START * values[centre_name(crowded)])
         held = self.method.data.mean_covariates
-        return Crossing(equations, vary, np.log([*centres, level]), bool(crowded), held)
+        return Crossing(equations, vary, np.log([*centres, level]), bool(crowded), held, self.step)
 
     def _vector(self, values: Mapping[str, Any]) -> np.ndarray:
         values = self.equations.enrichable(values)

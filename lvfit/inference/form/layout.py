@@ -129,7 +129,7 @@ def _terms(
 ) -> Iterator[Departure]:
     for state, role in roles.items():
         for order, sd in priors.get(role, {}).items():
-            yield Departure(events, ((state, order),), sd)
+            yield Departure(events, ((state, order),), sd, role)
 
 
 def layout_for(
@@ -152,7 +152,9 @@ def layout_for(
         departures += _terms(group, _roles(rates, event, model.species, event in scaled), priors)
         for first, second in combinations(drivers, 2):
             joint = priors.get("joint", {}).items()
-            departures += [Departure(group, ((first, n), (second, n)), sd) for n, sd in joint]
+            departures += [
+                Departure(group, ((first, n), (second, n)), sd, "joint") for n, sd in joint
+            ]
         for follower in group[1:]:
             departures += _terms((follower,), dict.fromkeys(drivers, "conversion"), priors)
     return Layout(tuple(departures), vary if crowded else None, crowded, scaled, actors)
@@ -163,7 +165,7 @@ def closure_layout(model: Equations, centres: np.ndarray, vary: str) -> Layout:
     rates, sd = _Rates(model, centres, vary), model.closure_error
     return Layout(
         tuple(
-            Departure((event,), ((species, 1),), sd)
+            Departure((event,), ((species, 1),), sd, "closure")
             for event in model.closures or rates.changes
             for species in model.species
         )
