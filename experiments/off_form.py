@@ -29,7 +29,7 @@ STUDIED = (
     "refuge, territorial",
     "crowded births, starving",
     "fear, wasteful",
-    "sparse mates, crowded hunters",
+    "cooperative, theta 0.7",
 )
 Row = dict[str, Any]
 

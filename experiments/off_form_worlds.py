@@ -105,6 +105,9 @@ TUNING = {
         births=lambda x, p: 4.08 * x / (x + 0.02),
         kills=lambda n, p: 55 * n / (1000 + n) / (1 + 0.001 * p),
     ),
+    "fear, wasteful": World(
+        births=lambda x, p: 4 / (1 + 0.001 * p), young=lambda kills: 0.13 * kills / (1 + kills / 50)
+    ),
 }
 HELD_OUT = {
     "refuge, territorial": World(
@@ -114,8 +117,8 @@ HELD_OUT = {
     "arctangent, theta 3/2": World(
         kills=lambda n, p: 24 * np.arctan(n / 600), deaths=lambda x: 4 * x**1.5
     ),
-    "fear, wasteful": World(
-        births=lambda x, p: 4 / (1 + 0.001 * p), young=lambda kills: 0.13 * kills / (1 + kills / 50)
+    "cooperative, theta 0.7": World(
+        kills=lambda n, p: 46 * n / (1000 + n) * (1 + 0.0008 * p), deaths=lambda x: 4 * x**0.7
     ),
     "hidden young": World(youth=0.05),
 }

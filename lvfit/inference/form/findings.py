@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from lvfit.core.estimates import Threshold
-from lvfit.inference.diagnostics.checks import BEYOND_CHANCE, Verdict, as_check, checked
+from lvfit.inference.diagnostics.checks import Verdict, as_check, checked
 from lvfit.inference.diagnostics.states import FittedProcess
 from lvfit.inference.form import advice, flexible_fit, rates
 from lvfit.inference.form.advice import Plan
@@ -17,6 +17,7 @@ from lvfit.inference.optimise.search import Optimum
 from lvfit.inference.uncertainty.profile import settled
 from lvfit.series.trials import Trials
 
+CONFLICT = 4.0  # Standard deviations between a slope and its prior.
 STEEP = 0.3  # An elasticity. Tallies measure a smaller one well, such as a short delay makes.
 
 
@@ -49,7 +50,7 @@ def _verdict_on_flexible(fit: FlexibleFit, series: xr.Dataset) -> Verdict:
     equations, tolerated = fit.equations, STEEP * (fit.method.tallied is not None)
     terms = zip(equations.coefficients, equations.layout.departures, fit.surprises(), strict=True)
     links = [
-        (size > BEYOND_CHANCE and abs(fit.values[name]) > tolerated, size, term)
+        (size > CONFLICT and abs(fit.values[name]) > tolerated, size, term)
         for name, term, size in terms
         if term.role in ("absent", "conversion") and term.orders[0][1] == 1
     ]
@@ -57,7 +58,7 @@ def _verdict_on_flexible(fit: FlexibleFit, series: xr.Dataset) -> Verdict:
         return verdict
     is_steep, size, term = max(links)
     about = f"departure of {term.events[0]} with {term.orders[-1][0]}, in sds"
-    check = as_check("departure", about, (size, 0, 0, BEYOND_CHANCE), not is_steep)
+    check = as_check("departure", about, (size, 0, 0, CONFLICT), not is_steep)
     fault = (
         f"{term.events[0]} must depend on {term.orders[-1][0]} far more than a smooth departure "
         "from the form allows, as when a hidden state drives the cycles"

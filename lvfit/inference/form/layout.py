@@ -29,10 +29,10 @@ WITH_TALLIES: Priors = {
 }
 # Counts show only each species' net growth, so terms that would duplicate others are left out.
 COUNTS_ALONE: Priors = {
-    "crowding": {POWER_LAW: 0.5, 2: 0.025},
-    "response": {POWER_LAW: 0.3, 1: 0.15, 2: 0.08, 3: 0.025},
-    "density": {1: 0.1},
-    "absent": {1: 0.08},
+    "crowding": {POWER_LAW: 0.5, 2: 0.05},
+    "response": {POWER_LAW: 0.3, 1: 0.15, 2: 0.08, 3: 0.03},
+    "density": {1: 0.13},
+    "absent": {1: 0.15},
 }
 PROBES = 4
 
