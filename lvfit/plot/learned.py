@@ -55,8 +55,7 @@ def draw(fit: Fit, curves: Sequence[Curve], axs: Sequence[Axes]) -> None:
         elif np.isfinite(counts).any():
             marks = np.nanquantile(counts, np.linspace(0.01, 0.99, RUG), method="nearest")
             ax.plot(marks, np.full(RUG, 0.02), "|", color=GREY, transform=ax.get_xaxis_transform())
-        tallest = np.nanmax(np.array(curve["estimate"] + curve["form"], float))
-        ax.set_ylim(0, min(1.15 * ax.get_ylim()[1], 3 * tallest))
+        ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
         finish(ax, curve["along"], f"per {curve['per']}" if curve["per"] else "rate")
         mark = ": departs" * ((curve["event"], curve["along"]) in departs)
         ax.set_title(wrapped(curve["event"].replace("_", " ") + mark, 24), loc="left", fontsize=10)

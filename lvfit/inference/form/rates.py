@@ -70,12 +70,17 @@ def curves(fit: FlexibleFit, of_form: Mapping[str, float]) -> list[Curve]:
             by_values = np.nan_to_num(slopes[event][:, : len(names)].T, posinf=0, neginf=0)
             reach = uncertainty.wald_reach(
                 optimum.objective.by_coordinates(optimum.point, names, by_values).T
-            ).clip(max=50)
-            logs = {"form": plain[event], "estimate": learned[event]}
-            logs |= {"lower": learned[event] - reach, "upper": learned[event] + reach}
+            )
+            # On the scale of the square root, which still holds where a rate may be zero.
+            rate = np.exp(learned[event]) / heads
+            columns = {"form": np.exp(plain[event]) / heads, "estimate": rate}
+            columns |= {
+                "lower": rate * (1 - reach / 2).clip(0) ** 2,
+                "upper": rate * (1 + reach / 2) ** 2,
+            }
             found.append(
                 {"event": event, "per": actor, "along": species, "level": levels.tolist()}
-                | {name: (np.exp(column) / heads).tolist() for name, column in logs.items()}
+                | {name: column.tolist() for name, column in columns.items()}
             )
     return found
 
