@@ -2,7 +2,7 @@
 
 Run: python experiments/off_form.py fits|studies|advice|grid [--repeats N] [--part 0/2]. Each result
 is saved as it finishes, so a command resumes, and parts can run side by side. The four take about
-90, 15, 5 and 5 minutes of one core.
+130, 15, 5 and 2 minutes of one core.
 """
 
 import argparse
@@ -172,7 +172,7 @@ def report(task: str, rows: pd.DataFrame) -> None:
 TASKS: dict[str, tuple[Callable[..., list[Row]], int, Iterable[tuple[Any, ...]]]] = {
     "fits": (one_fit, 20, product(WORLDS, (0.6, 1.2))),
     "studies": (one_study, 4, product(STUDIED)),
-    "advice": (one_advice, 5, [("holling", "tallies", 0.6, 5), ("territorial", "counts", 0.9, 3)]),
+    "advice": (one_advice, 4, [("holling", "tallies", 0.6, 5), ("territorial", "counts", 1.0, 5)]),
     "grid": (one_short_run, 40, [()]),
 }
 

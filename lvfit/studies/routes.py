@@ -115,9 +115,9 @@ def refit_at_threshold(
             else scaled(refit.hopf(), 1 / (side**2 * model.capacity_scale))
         )
         found = Refit(refit, replace(threshold, parameter=name), unit, side**2)
-        if not refit.flexible or threshold.estimate is None:
+        if not refit.flexible or threshold.status == "none":
             break
-        aim, excess = threshold.estimate, half_width(threshold) / HALF_WIDTH
+        aim, excess = threshold.estimate or here, half_width(threshold) / HALF_WIDTH
         if abs(math.log(aim / here)) > NEAR_ENOUGH:
             moved = refit.learned_model.replace(K=aim * unit).equilibrium()
             more, centre = 0, centre if moved is None else moved
