@@ -139,6 +139,13 @@ def test_equations_whose_runs_look_nothing_like_the_data(mixed_runs):
     assert "spectrum" in {check["kind"] for check in slow.checks if not check["agrees"]}
 
 
+def test_the_checks_do_not_pick_the_runs_that_lasted():
+    runs = lvfit.simulate(lvfit.WellMixed(K=650), 2500, 60)
+    fit = fitted(runs, assume_form=True)
+    assert 10 < runs["extinction_time"].count() < 50 and fit.supported
+    assert fit.checks[-1]["kind"] == "extinctions" and fit.checks[-1]["observed"] > 0
+
+
 def test_a_series_too_short_to_check_has_no_confident_threshold():
     fit = fitted(lvfit.simulate(lvfit.WellMixed(K=500).enlarged(4), 1500))
     assert fit.hopf(assume_form=True).status == "found"

@@ -13,7 +13,7 @@ from lvfit.core.estimates import Threshold
 from lvfit.core.text import number
 from lvfit.equations.dynamics import TIME
 from lvfit.inference.diagnostics import features
-from lvfit.inference.diagnostics.replicates import Replicates, replicated
+from lvfit.inference.diagnostics.replicates import MOST_RUNS, Replicates, replicated
 from lvfit.inference.diagnostics.states import FittedProcess
 
 BEYOND_CHANCE = 3.5  # Standard deviations: about 1% over some twenty statistics.
@@ -116,10 +116,19 @@ def _calendar(process: FittedProcess, runs: Sequence[Replicates], unit: str | No
 
 
 def checked(process: FittedProcess, time_unit: str | None) -> Verdict:
+    """Where there are runs to spare, a fault in the first few must show in the next few too."""
+    first = _on_some_runs(process, time_unit, 0)
+    if not first.fault or len(process.method.data.runs) < 2 * MOST_RUNS:
+        return first
+    second = _on_some_runs(process, time_unit, MOST_RUNS)
+    return first if second.fault else second
+
+
+def _on_some_runs(process: FittedProcess, time_unit: str | None, skipped: int) -> Verdict:
     data, fitted = process.method.data, _fitted_period(process)
     period = next(p for p in (data.period, fitted, 2 * np.pi / data.frequency) if np.isfinite(p))
     try:
-        runs = replicated(process, np.fmin(period, fitted))
+        runs = replicated(process, np.fmin(period, fitted), skipped)
     except ComputationError as error:
         return Verdict(fault=str(error))
     species = [

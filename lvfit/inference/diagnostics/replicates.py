@@ -25,13 +25,18 @@ class Replicates(NamedTuple):
     lost: np.ndarray  # For each copy, whether a species died out.
 
 
-def _sampled_runs(process: FittedProcess, period: float) -> list[tuple[int, Run, np.ndarray]]:
+def _sampled_runs(
+    process: FittedProcess, period: float, skipped: int
+) -> list[tuple[int, Run, np.ndarray]]:
     """Runs, longest first, each with its index and its times on a clock that all share."""
     data, has_clock = process.method.data, TIME in process.method.equations.inputs
     every = 1 if data.mean_covariates else max(1, int(period / ROWS_A_CYCLE / data.spacing))
     chosen: list[tuple[int, Run, np.ndarray]] = []
     times = np.empty(0)
-    for index in np.argsort([-len(run) for run in data.runs], kind="stable")[: 4 * MOST_RUNS]:
+    # A run that died out counts as a whole one. Choosing survivors would favour small swings.
+    longest = max(map(len, data.runs))
+    planned = [longest if (run.counts[-1] == 0).any() else len(run) for run in data.runs]
+    for index in np.argsort(np.negative(planned), kind="stable")[skipped:][: 4 * MOST_RUNS]:
         run = data.runs[index]
         if not np.isnan(run.counts[:, list(data.observed)]).any():
             run = run[np.unique(np.append(np.arange(0, len(run), every), len(run) - 1))]
@@ -40,7 +45,7 @@ def _sampled_runs(process: FittedProcess, period: float) -> list[tuple[int, Run,
         joined = np.union1d(times, clock)
         if not chosen or clock[0] == times[0] and len(joined) <= MOST_TIMES + MOST_RUNS:
             chosen, times = [*chosen, (int(index), run, clock)], joined
-    return chosen[:MOST_RUNS]
+    return sorted(chosen[:MOST_RUNS], key=lambda one: -len(one[1]))
 
 
 def _first_states(process: FittedProcess, index: int) -> np.ndarray:
@@ -50,9 +55,9 @@ def _first_states(process: FittedProcess, index: int) -> np.ndarray:
     return np.exp(process.track(index).filtered[0])
 
 
-def replicated(process: FittedProcess, period: float) -> list[Replicates]:
+def replicated(process: FittedProcess, period: float, skipped: int) -> list[Replicates]:
     data, random = process.method.data, np.random.default_rng(process.method.options.seed)
-    runs = _sampled_runs(process, period)
+    runs = _sampled_runs(process, period, skipped)
     times = np.unique(np.concatenate([clock for _, _, clock in runs]))
     starts = np.repeat([_first_states(process, index) for index, _, _ in runs], REPLICATES, axis=0)
     covariates = {
