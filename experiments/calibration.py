@@ -1,6 +1,6 @@
 """Bias, width and coverage of the threshold's interval from one short run of `well-mixed`.
 
-Run: python experiments/calibration.py [--repeats 50] [--out results]. It takes about ten minutes of
+Run: python experiments/calibration.py [--repeats 20] [--out results]. It takes about five minutes of
 one core. Each design is saved as it finishes, so the same command resumes.
 """
 
@@ -13,7 +13,6 @@ from typing import Any
 import lvfit
 
 SEED = 20270101
-TRAJECTORY_SHARE = 4  # These fits are slow, so they get fewer repeats.
 THRESHOLD = lvfit.mean_field(lvfit.WellMixed()).hopf().estimate
 COUNTS = {"every": 30, "error": 0.1}
 DATA = {
@@ -27,13 +26,12 @@ DATA = {
 
 def measured(number: int, data: str, share: float, repeats: int) -> dict[str, Any]:
     model = lvfit.WellMixed(K=share * THRESHOLD)
-    repeats = max(1, repeats // TRAJECTORY_SHARE) if "trajectory" in data else repeats
     return lvfit.calibrate(model, repeats, SEED + number, runs=1, **DATA[data]).to_dict()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=50)
+    parser.add_argument("--repeats", type=int, default=20)
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
     folder = options.out / f"calibration-{options.repeats}"

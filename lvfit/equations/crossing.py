@@ -73,7 +73,7 @@ class Crossing:
             slopes, (values, jacobian) = jax.device_get(
                 kernel(np.append(place, vector), held, np.float64(self.step))
             )
-            if not np.isfinite(slopes[:, :size].sum() + values.sum()):
+            if not (np.isfinite(slopes[:, :size]).all() and np.isfinite(values).all()):
                 return None
             try:
                 step = np.linalg.solve(slopes[:free, :free], values[:free])

@@ -14,7 +14,7 @@ from lvfit.core.errors import InputError
 from lvfit.core.text import counted
 from lvfit.equations.model import Equations
 from lvfit.series import schema
-from lvfit.series.periods import swing_of
+from lvfit.series.periods import Swing, swing_of
 from lvfit.series.runs import each_run
 from lvfit.series.summary import coexisting
 from lvfit.series.tables.reshape import variable_name
@@ -112,17 +112,27 @@ class Data:
         return float(np.median(np.concatenate(list(map(np.diff, times)))))
 
     @cached_property
+    def _swings(self) -> list[Swing]:
+        """The clearest of each of the longest runs."""
+        return [
+            max(
+                (swing_of(run.time, counts) for counts in self.of_species(run).T),
+                key=lambda swing: (swing.is_clear, swing.cycles > 0),
+            )
+            for run in sorted(self.runs, key=len)[-20:]
+        ]
+
+    @cached_property
     def period(self) -> float:
         """A time scale for the fit: the median period that the longest runs suggest, or NaN."""
-        longest = sorted(self.runs, key=len)[-20:]
-        swings = [
-            [swing_of(run.time, counts) for counts in self.of_species(run).T] for run in longest
-        ]
-        periods = [
-            max(pair, key=lambda swing: (swing.is_clear, swing.cycles > 0)).period
-            for pair in swings
-        ]
+        periods = [swing.period for swing in self._swings]
         return float(np.nanmedian(periods)) if np.isfinite(periods).any() else np.nan
+
+    @property
+    def clear_period(self) -> float:
+        """NaN unless a run shows its cycle beyond doubt."""
+        periods = [swing.period for swing in self._swings if swing.is_clear]
+        return float(np.median(periods)) if periods else np.nan
 
     @cached_property
     def frequency(self) -> float:
