@@ -126,9 +126,9 @@ def checked(process: FittedProcess, time_unit: str | None) -> Verdict:
 
 def _on_some_runs(process: FittedProcess, time_unit: str | None, skipped: int) -> Verdict:
     data, fitted = process.method.data, _fitted_period(process)
-    period = next(
-        p for p in (data.clear_period, fitted, 2 * np.pi / data.frequency) if np.isfinite(p)
-    )
+    # A noisy run can suggest a period several times too long.
+    guesses = (data.clear_period, np.fmin(data.period, fitted), 2 * np.pi / data.frequency)
+    period = next(guess for guess in guesses if np.isfinite(guess))
     try:
         runs = replicated(process, np.fmin(period, fitted), skipped)
     except ComputationError as error:
