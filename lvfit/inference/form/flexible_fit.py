@@ -89,7 +89,7 @@ def fitted(method: Method, trials: Trials | None, of_form: Optimum) -> "Flexible
         method = replace(method, corrections=freed.measured_corrections(values))
         if not method.corrections:
             break
-    return FlexibleFit(freed, Uncertainty(polish(objective, point)))
+    return FlexibleFit(freed, Uncertainty(polish(objective, point, ROUGHLY)))
 
 
 def restored(

@@ -86,8 +86,8 @@ def optimum_at(objective: Objective, values: Mapping[str, float]) -> Optimum:
     )
 
 
-def polish(objective: Objective, point: np.ndarray) -> Optimum:
-    """Converge tightly, and leave any saddle."""
+def polish(objective: Objective, point: np.ndarray, tolerance: float | None = None) -> Optimum:
+    """Converge, by default tightly, and leave any saddle."""
     found = minimise(objective, point, ROUGHLY)
     hessian = np.eye(len(point))
     for _ in range(6):
@@ -108,7 +108,7 @@ def polish(objective: Objective, point: np.ndarray) -> Optimum:
         found = minimise(
             objective,
             point,
-            1e-9 * objective.observations,
+            tolerance or 1e-9 * objective.observations,
             hessian,
             restarts=4,
             trusted=values[0] > 1,
