@@ -159,5 +159,6 @@ def described(plan: Plan) -> str:
     expected = Estimate(**plan["expected"])
     level = number(expected.estimate)
     if expected.upper is None:
-        return f"Even with {'; '.join(steps)}, a threshold of {level} would have no upper bound."
+        steps = [step.partition(" of duration")[0].partition(", and given")[0] for step in steps]
+        return f"Even with {', '.join(steps)}, a threshold of {level} would have no upper bound."
     return f"With {'; '.join(steps)}, expect {expected.interval} if the threshold is {level}."
