@@ -68,7 +68,8 @@ def sites() -> None:
         table = pd.DataFrame({"site": np.repeat(range(1000), 40), "year": years, **columns})
         table.to_csv(path := f"{folder}/sites.csv", index=False)
         began = time.perf_counter()
-        code = f"assert lvfit.fit('rosenzweig-macarthur', {path!r}, assume_form=True).hopf().covers(534.7)"
+        fit = f"lvfit.fit('rosenzweig-macarthur', {path!r}, assume_form=True)"
+        code = f"assert {fit}.hopf().covers(534.7)"
         print(f"1,000 sites: {peak_gigabytes(code):.2f} GB, {time.perf_counter() - began:.0f} s")
 
 

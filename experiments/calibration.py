@@ -1,7 +1,7 @@
 """Bias, width and coverage of the threshold's interval from one short run of `well-mixed`.
 
-Run: python experiments/calibration.py [--repeats 20] [--out results]. It takes about five minutes of
-one core. Each design is saved as it finishes, so the same command resumes.
+Run: python experiments/calibration.py [--repeats 20] [--out results]. It takes about five minutes
+of one core. Each design is saved as it finishes, so the same command resumes.
 """
 
 import argparse
