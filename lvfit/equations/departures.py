@@ -64,9 +64,8 @@ class _Constants(NamedTuple):
 
 
 class Flexible(Equations):
-    """Mixed in after the `form`. `coefficients` names the parameter of each departure."""
+    """Mixed in after the form. `coefficients` names the parameter of each departure."""
 
-    form: ClassVar[type[Equations]]
     layout: ClassVar[Layout]
     coefficients: ClassVar[tuple[str, ...]]
 
@@ -175,6 +174,6 @@ def flexible(form: type[Equations], layout: Layout) -> type[Flexible]:
     }
     members |= {centre_name(state): Parameter(1.0, above=0) for state in form.states}
     members |= {DATA_CAPACITY: Parameter(0.0, at_least=0)}
-    members |= {"form": form, "layout": layout, "coefficients": names, "events": events}
+    members |= {"layout": layout, "coefficients": names, "events": events}
     members |= {"name": f"{form.name}, flexible", "__qualname__": f"{form.__qualname__}{layout}"}
     return type(f"Flexible{form.__name__}", (form, Flexible), members)
