@@ -41,6 +41,9 @@ from .core.progress import quiet as quiet
 from .core.version import __version__ as __version__
 from .equations.bifurcation import bifurcation as bifurcation
 from .equations.bifurcation import stability_map as stability_map
+from .equations.communities import Chemostat as Chemostat
+from .equations.communities import FoodChain as FoodChain
+from .equations.communities import TwoPrey as TwoPrey
 from .equations.cycles import limit_cycle as limit_cycle
 from .equations.dynamics import event as event
 from .equations.dynamics import flow as flow
@@ -50,6 +53,8 @@ from .equations.model import Equations as Equations
 from .equations.models import Logistic as Logistic
 from .equations.models import LotkaVolterra as LotkaVolterra
 from .equations.models import RosenzweigMacArthur as RosenzweigMacArthur
+from .equations.models import with_stages as with_stages
+from .equations.periodic import periodic_orbit as periodic_orbit
 from .equations.roots import equilibrium as equilibrium
 from .equations.roots import hopf_threshold as hopf_threshold
 from .equations.solve import solve as solve

@@ -30,6 +30,7 @@ def read(
     decimal: str | None = None,
     date_order: str | None = None,
     time_format: str | None = None,
+    keep: Sequence[str] = (),
     equations: "type[Equations] | None" = None,
 ) -> Any:
     """A series from a file, folder or table; a fit from a saved fit; a dict from a JSON report.
@@ -38,6 +39,9 @@ def read(
     no option. `species` adds further ones, as in `{"top": "otter"}`, or lists the columns of all.
     In a long table those are species' labels, and `count` is the column of counts. "none" says
     that a species was not counted. `where={"column": value}` keeps the rows that match.
+
+    A list of tables with one header gives a run for each. `keep` names columns for a fit's drivers
+    that would be left out, as constant or as text. They also tell runs apart where times repeat.
 
     `sheet`, `decimal` ("." or ","), `date_order` ("dmy" or "mdy") and `time_format` (as for
     `strptime`, or "number") settle what a file leaves ambiguous. `equations` is the class behind
@@ -72,4 +76,5 @@ def read(
         decimal=decimal,
         date_order=date_order,
         time_format=time_format,
+        keep=keep,
     )

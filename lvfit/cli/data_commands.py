@@ -12,20 +12,36 @@ from lvfit.cli.output import draw, exit_if_failed, figure_path, show, wrote
 from lvfit.core.errors import InputError, whole
 from lvfit.core.text import number
 
-File = Annotated[
-    Path,
+Files = Annotated[
+    list[Path],
     Argument(
-        help="A table, workbook or NetCDF file, a NetLogo or Mesa export, or a folder from lvfit."
+        metavar="FILE...",
+        help="A table, workbook or NetCDF file, a NetLogo or Mesa export, or a folder from lvfit. "
+        "Several tables with one header are a run each.",
     ),
 ]
 Out = Annotated[Path | None, Option(help="Save the fit with its data to this .nc file.")]
+Vary = Annotated[
+    str | None, Option(help="State the threshold in this parameter or column. By default K.")
+]
 Bootstrap = Annotated[int, Option(help="Add intervals from this many bootstrap refits.")]
 Posterior = Annotated[
     bool, Option("--posterior", help="Add intervals from the posterior, under weak priors.")
 ]
 
 
-def _series(file: Path, where: list[str] | None, **columns: Any) -> Any:
+def _design(fix: list[str] | None, per: str | None, **drivers: Any) -> dict[str, Any]:
+    fixed = {name: o.number_or_text(text) for name, text in o.pairs("--fix", fix).items()}
+    return {"fix": fixed, "kill_rate_per": per and o.number_or_text(per), **drivers}
+
+
+def _columns(equations: Any, design: Any) -> list[str]:
+    from lvfit.inference.design import columns_for
+
+    return columns_for(equations, design, design["fix"])
+
+
+def _series(file: Any, where: list[str] | None, **columns: Any) -> Any:
     from lvfit.series.read import read_series
 
     return read_series(file, where=o.pairs("--where", where), **columns)
@@ -73,14 +89,20 @@ def _finish(
 
 
 def fit(
-    file: File,
+    files: Files,
     model: Annotated[str, Option(help=o.EQUATION_NAMES)] = "rosenzweig-macarthur",
     response: o.Response = None,
+    stages: o.Stages = None,
     method: o.Method = None,
-    fix: o.Fix = None,
-    vary: Annotated[
-        str | None, Option(help="State the threshold in this parameter. By default K.")
-    ] = None,
+    fix: o.FixOrColumn = None,
+    effect: o.Effect = None,
+    differ: o.Differ = None,
+    season: o.Season = None,
+    period: o.Period = None,
+    removed: o.Removed = None,
+    kill_rate: o.KillRate = None,
+    kill_rate_per: o.KillRatePer = None,
+    vary: Vary = None,
     noise: Annotated[
         str | None,
         Option(help="Observation error: lognormal, normal, poisson or negative-binomial."),
@@ -130,15 +152,24 @@ def fit(
     """Fit equations to a series, and judge the Hopf threshold.
 
     Example: lvfit fit counts.csv --model rosenzweig-macarthur --prey hare --predator lynx
+
+    Example: lvfit fit tanks.csv --effect "K=log(medium)" --vary medium
     """
-    out, plot = _destination(out, file, trials, held_out), figure_path(plot)
+    out, plot = _destination(out, *files, trials, held_out), figure_path(plot)
     whole("--bootstrap", bootstrap or 20, 20, 1_000_000)
-    equations = loading.equations(model, response)
+    equations = loading.equations(model, response, stages)
+    drivers: dict[str, Any] = {
+        "effect": effect,
+        "differ": differ,
+        "season": season,
+        "period": period,
+    }
+    drivers = _design(fix, kill_rate_per, **drivers, removed=removed, kill_rate=kill_rate)
     layout: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "date_order": date_order}
     layout |= {"time": time, "prey": prey, "predator": predator, "run": run, "count": count}
     layout |= {"time_format": time_format, "species": o.pairs("--species", species)}
-    layout["expected"] = equations.species
-    series, others = _series(file, where, **layout), held_out and _series(held_out, None, **layout)
+    layout |= {"expected": equations.species, "keep": _columns(equations, drivers)}
+    series, others = _series(files, where, **layout), held_out and _series(held_out, None, **layout)
     design: dict[str, Any] = {
         "offered": offered,
         "eaten": eaten,
@@ -149,7 +180,7 @@ def fit(
     if trials is None and any(value is not None for value in design.values()):
         raise InputError("options for feeding trials need --trials FILE")
     chosen: dict[str, Any] = {
-        "fix": o.values("--fix", fix),
+        **drivers,
         "vary": vary,
         "pool": pool,
         "seed": seed,
@@ -288,13 +319,21 @@ def response(
 
 
 def compare(
-    file: File,
+    files: Files,
     forms: Annotated[
         str | None,
         Option(metavar="NAME,NAME", help="Equations and functional responses. By default all."),
     ] = None,
     method: o.Method = None,
-    fix: o.Fix = None,
+    fix: o.FixOrColumn = None,
+    effect: o.Effect = None,
+    differ: o.Differ = None,
+    season: o.Season = None,
+    period: o.Period = None,
+    removed: o.Removed = None,
+    kill_rate: o.KillRate = None,
+    kill_rate_per: o.KillRatePer = None,
+    vary: Vary = None,
     pool: o.Pool = False,
     time: o.Time = None,
     prey: o.Prey = None,
@@ -315,6 +354,8 @@ def compare(
 
     Example: lvfit compare counts.csv --forms logistic,holling2,ivlev --plot forms.png
     """
+    from lvfit.inference.comparison import as_form
+
     plot = figure_path(plot)
     names = [
         loading.equations(name) if loading.is_file(name) else name.strip()
@@ -323,13 +364,22 @@ def compare(
     layout: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "date_order": date_order}
     layout |= {"time": time, "prey": prey, "predator": predator, "run": run, "count": count}
     layout |= {"time_format": time_format, "species": o.pairs("--species", species)}
-    expected = next((name.species for name in names if not isinstance(name, str)), None)
-    series = _series(file, where, expected=expected, **layout)
+    drivers: dict[str, Any] = {
+        "effect": effect,
+        "differ": differ,
+        "season": season,
+        "period": period,
+    }
+    drivers = _design(fix, kill_rate_per, **drivers, removed=removed, kill_rate=kill_rate)
+    kinds = [as_form(name) for name in names or ["logistic"]]
+    keep = [column for kind in kinds for column in _columns(kind, drivers)]
+    series = _series(files, where, expected=kinds[0].species, keep=keep, **layout)
     result = lvfit.compare(
         series,
         names or None,
         method=method,
-        fix=o.values("--fix", fix),
+        **drivers,
+        vary=vary,
         pool=pool,
         seed=seed,
         intervals=False,

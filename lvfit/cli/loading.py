@@ -61,8 +61,9 @@ def agent_model(name: str, settings: list[str] | dict[str, Any] | None) -> Any:
     return kind(**settings if isinstance(settings, dict) else values("--set", settings))
 
 
-def equations(name: str, response: str | None = None) -> Any:
+def equations(name: str, response: str | None = None, stages: list[str] | None = None) -> Any:
     from lvfit.equations.model import Equations
-    from lvfit.equations.models import as_equations
+    from lvfit.equations.models import as_equations, with_stages
 
-    return as_equations(_class_in_file(name, Equations) if is_file(name) else name, response)
+    found = as_equations(_class_in_file(name, Equations) if is_file(name) else name, response)
+    return with_stages(found, **values("--stages", stages))  # type: ignore[arg-type]

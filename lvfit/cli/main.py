@@ -5,7 +5,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from lvfit.cli import agent_commands, data_commands, equation_commands, process, sweep_command
+from lvfit.cli import (
+    agent_commands,
+    data_commands,
+    equation_commands,
+    forecast_command,
+    process,
+    sweep_command,
+)
 from lvfit.cli.output import report_failure
 from lvfit.core.errors import ComputationError, InputError
 from lvfit.core.version import __version__
@@ -21,6 +28,7 @@ for command in (
     agent_commands.simulate,
     equation_commands.solve,
     data_commands.fit,
+    forecast_command.forecast,
     data_commands.response,
     data_commands.compare,
     agent_commands.measure,

@@ -21,7 +21,10 @@ def leave_gpus_alone(device: str | None) -> str | None:
 Model = Annotated[
     str, Argument(help="steppe, wolf-sheep, well-mixed, rabbit-fox, herds, or file.py:Class.")
 ]
-EQUATION_NAMES = "lotka-volterra, logistic, rosenzweig-macarthur, energy-budget, or file.py:Class."
+EQUATION_NAMES = (
+    "lotka-volterra, logistic, rosenzweig-macarthur, chemostat, food-chain, two-prey, "
+    "energy-budget, or file.py:Class."
+)
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
 Settings = Annotated[
     list[str] | None,
@@ -73,6 +76,42 @@ Method = Annotated[
 ]
 Pool = Annotated[bool, Option("--pool", help="Fit runs made under different settings as one.")]
 
+Effect = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=COLUMN",
+        help="A parameter's log is linear in a column, or in log(COLUMN); can repeat.",
+    ),
+]
+Differ = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=COLUMN", help="A parameter has a value for each label; can repeat."),
+]
+Season = Annotated[
+    list[str] | None, Option(metavar="NAME", help="A parameter's log follows a cosine; can repeat.")
+]
+Period = Annotated[float | None, Option(help="That of the season. By default a year.")]
+Removed = Annotated[
+    list[str] | None,
+    Option(
+        metavar="SPECIES=COLUMN",
+        help="Known removals just after each count; negative for releases; can repeat.",
+    ),
+]
+KillRate = Annotated[str | None, Option(help="Also fit this column of kills per predator.")]
+KillRatePer = Annotated[
+    str | None,
+    Option(help="The time that a kill rate is for: a number, or day, week, month, year."),
+]
+Stages = Annotated[
+    list[str] | None,
+    Option(metavar="SPECIES=NUMBER", help="A maturation delay, as a chain of so many stages."),
+]
+FixOrColumn = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=VALUE", help="Hold a parameter at a value, or a column; can repeat."),
+]
+
 Offered = Annotated[str | None, Option(help="Trials: the column of prey offered.")]
 Eaten = Annotated[
     str | None, Option(help="Trials: the column of prey eaten, by all predators together.")
@@ -118,6 +157,13 @@ def numbers(name: str, text: str | None) -> Any:
 
 def values(option: str, items: list[str] | None) -> dict[str, float]:
     return {name: number(name, text) for name, text in pairs(option, items).items()}
+
+
+def number_or_text(text: str) -> Any:
+    try:
+        return number("", text)
+    except InputError:
+        return text
 
 
 def replacement(replaced: bool, depleted: bool) -> bool | None:

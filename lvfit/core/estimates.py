@@ -1,10 +1,17 @@
 """Estimates with intervals, as every result reports them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lvfit.core.text import number
+
+KINDS = {
+    "hopf": "",
+    "neimark-sacker": ", where a second cycle joins the forced one (Neimark-Sacker)",
+    "period-doubling": ", where the forced cycle doubles its period",
+    "fold": ", where the forced cycle ends in a fold, and the populations jump",
+}
 
 
 @dataclass(frozen=True)
@@ -56,15 +63,19 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Threshold(Estimate):
-    """Where cycles begin. `estimate` is None unless `status` is "found"; `reason` says why."""
+    """Where cycles begin. `estimate` is None unless `status` is "found"; `reason` says why.
+
+    `kind` is "hopf", or under a periodic forcing "neimark-sacker", "period-doubling" or "fold".
+    """
 
     parameter: str = "K"
     status: str = "found"
     reason: str = ""
+    kind: str = field(default="hopf", kw_only=True)
 
     def __str__(self) -> str:
         if self.status == "found":
-            return f"{self.parameter} = {super().__str__()}"
+            return f"{self.parameter} = {super().__str__()}{KINDS[self.kind]}"
         return f"{self.brief}: {self.reason}"
 
     @property

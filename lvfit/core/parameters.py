@@ -29,6 +29,8 @@ class Parameter:
     shapes: bool = False
     whole: bool = False
     penalty: Callable[[Any], Any] | None = None
+    unit: str = ""
+    period: float | None = None  # Of the wave whose amplitude or phase this is.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,12 +96,14 @@ def parameter(
     shapes: bool = False,
     prior: Callable[[Any], Any] | None = None,
     penalty: Callable[[Any], Any] | None = None,
+    unit: str = "",
 ) -> Any:
     """Declare a model parameter with its range.
 
     `default` may be a function of the model, which sees the parameters declared before it.
     `infinite` allows `inf`. `shapes` marks a parameter that sets the size of an array: it stays
-    a Python number inside the rules, and a new value recompiles them.
+    a Python number inside the rules, and a new value recompiles them. `unit`, such as
+    "prey/time", is shown in a fit's table with the data's own names and units.
 
     An array as the default makes an array of parameters. `prior` is a log density, such as
     `lvfit.priors.Normal(0, 1)`, and `penalty` any JAX function of the value. A fit maximises the
@@ -110,7 +114,8 @@ def parameter(
         return (jnp.sum(penalty(value)) if penalty else 0) - (jnp.sum(prior(value)) if prior else 0)
 
     limits = (above, at_least, at_most, infinite)
-    return Parameter(default, about, *limits, shapes, penalty=total if prior or penalty else None)
+    cost = total if prior or penalty else None
+    return Parameter(default, about, *limits, shapes, penalty=cost, unit=unit)
 
 
 def _signature(declared: Mapping[str, Parameter]) -> inspect.Signature:
@@ -123,7 +128,7 @@ def _signature(declared: Mapping[str, Parameter]) -> inspect.Signature:
             annotation=np.ndarray if one.shape else int if one.whole else float,
         )
 
-    return inspect.Signature([keyword(*pair) for pair in declared.items()])
+    return inspect.Signature([keyword(n, one) for n, one in declared.items() if n.isidentifier()])
 
 
 def _is_array(annotation: Any, value: Any) -> bool:

@@ -134,7 +134,8 @@ def _equilibria(states: tuple[str, ...], values: Any, levels: Any, growth: Any) 
 
 
 def _without_predators(branch: Branch, grid: np.ndarray) -> xr.Dataset:
-    states, consumers, rows = branch.model.states, branch.model.species[1:], []
+    states, rows = branch.model.states, []
+    consumers = branch.model.consumers or branch.model.species[1:]
     if consumers and len(branch.points):
         present, guess = ~np.isin(states, consumers), branch.points[0, :-1]
         for value in grid:

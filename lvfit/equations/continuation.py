@@ -11,8 +11,9 @@ import numpy as np
 from scipy import optimize
 
 from lvfit.core.derivatives import refuse_tracers
-from lvfit.core.errors import InputError, choose
+from lvfit.core.errors import InputError
 from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.parameters import Parameter
 from lvfit.equations import stability
 from lvfit.equations.dynamics import Dynamics
 
@@ -41,7 +42,7 @@ def _system(parameter: str, logarithmic: bool) -> Kernel:
 
 def default_range(model: Dynamics, parameter: str) -> tuple[float, float]:
     """A factor of 100 either way, within the parameter's limits."""
-    value, declared = getattr(model, parameter), model.declared[parameter]
+    value, declared = model.value_of(parameter), model.declared.get(parameter, Parameter())
     if np.isinf(value):
         state = stability.equilibrium(model)
         value = 1.0 if state is None else 50 * state[0]
@@ -69,16 +70,15 @@ class Branch:
 
     @classmethod
     def of(cls, model: Dynamics, parameter: str | None, between: Any = None) -> "Branch":
-        parameter = choose(
-            f"parameter of {model.name}", parameter or model.hopf_parameter, model.declared
-        )
+        parameter = model.variable(parameter)
+        declared = model.declared.get(parameter, Parameter())
         refuse_tracers("a bifurcation analysis", "hopf_threshold", model)
         if not model.is_autonomous:
             raise InputError(f"{NOT_AUTONOMOUS}; hold them with model.at(...)")
-        if model.declared[parameter].shape:
+        if declared.shape:
             raise InputError(f"{parameter} is an array, and only a number can be varied")
         ends = default_range(model, parameter) if between is None else between
-        low, high = model.declared[parameter].checked_range(parameter, ends)
+        low, high = declared.checked_range(parameter, ends)
         return cls(model, parameter, low, high)
 
     def value(self, point: np.ndarray) -> float:
@@ -152,7 +152,7 @@ class Branch:
     @cached_property
     def points(self) -> np.ndarray:
         """In order along the branch. Empty if the states coexist nowhere in the range."""
-        present = float(np.clip(getattr(self.model, self.parameter), self.low, self.high))
+        present = float(np.clip(self.model.value_of(self.parameter), self.low, self.high))
         spread = (np.geomspace if self.low > 0 else np.linspace)(self.low, self.high, 15)
         for value in (
             present,

@@ -1,7 +1,8 @@
 """Where equations without a formula change stability, for many nearby sets of parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -11,34 +12,60 @@ from jax import Array
 
 from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.equations.dynamics import Dynamics
+from lvfit.equations.periodic import kind_of_loss, period_map
 from lvfit.equations.stability import instability
 
-REACH = float(np.log(100))  # Of the search, in the log of the parameter.
+REACH = float(np.log(100))  # Of the search, along its axis.
 STEP = 0.15
+OTHER_STARTS = (-0.7, 0.7, -1.5, 1.5)  # Along the axis, if nothing coexists at the first.
+
+
+class Axis(NamedTuple):
+    """A parameter or covariate, searched in its log, or with a `unit` in a straight line."""
+
+    name: str
+    origin: float = 0.0
+    unit: float = 0.0
+
+    def value(self, coordinate: Any) -> Any:
+        return self.origin + self.unit * coordinate if self.unit else np.exp(coordinate)
 
 
 @kernel_for
-def _conditions_kernel(equations: type[Dynamics], parameter: str) -> Kernel:
-    place, states = equations.flat_names.index(parameter), len(equations.states)
+def _conditions_kernel(equations: type[Dynamics], covariate: str | None, forced: bool) -> Kernel:
+    """The axis is the covariate, or else the parameter that `along` marks."""
+    states = len(equations.states)
 
-    def conditions(
-        given: Array, held: dict[str, Array], step: Array
-    ) -> tuple[Array, tuple[Array, Array]]:
-        logs, vector = given[:states], given[states + 1 :].at[place].set(jnp.exp(given[states]))
-        growth = equations.from_vector(vector).with_inputs(**held).growth
-        jacobian, rates = jax.jacfwd(lambda at: (growth(at),) * 2, has_aux=True)(logs)
-        found = jnp.append(rates, instability(jacobian - step / 2 * jacobian @ jacobian))
+    def conditions(given: Array, held: dict[str, Array], how: dict[str, Array]) -> Any:
+        logs, coordinate = given[:states], given[states]
+        straight = how["origin"] + how["unit"] * coordinate
+        value = jnp.where(how["unit"] > 0, straight, jnp.exp(coordinate))
+        model = equations.from_vector(jnp.where(how["along"], value, given[states + 1 :]))
+        model = model.with_inputs(**held | ({covariate: value} if covariate else {}))
+        if forced:
+            end, monodromy = period_map(model, logs, how["steps"])
+            rates, jacobian = end - logs, monodromy - jnp.eye(states)
+            unstable = jnp.log(jnp.abs(jnp.linalg.eigvals(monodromy)).max()) / (2 * np.pi)
+        else:
+            jacobian, rates = jax.jacfwd(lambda at: (model.growth(at),) * 2, has_aux=True)(logs)
+            unstable = instability(jacobian - how["step"] / 2 * jacobian @ jacobian)
+        found = jnp.append(rates, unstable)
         return found, (found, jacobian)
 
     return Kernel(jax.jacfwd(conditions, has_aux=True), x64=True)
 
 
 class Point(NamedTuple):
-    """An equilibrium. `place` has the log states, and then the log of the parameter."""
+    """An equilibrium or a forced orbit. `place` has the log states, and then the axis."""
 
     place: np.ndarray
     instability: float
     slopes: np.ndarray  # Of the growth rates and the instability, by `place` and the parameters.
+
+    @property
+    def rises(self) -> bool:
+        """Whether the instability grows along the axis."""
+        return bool(np.linalg.det(-self.slopes[:, : len(self.place)]) < 0)
 
     def gradient(self, of_crossing: bool) -> np.ndarray:
         """By the parameters: of a crossing's place in the parameter, or else of the instability."""
@@ -54,25 +81,39 @@ class Crossing:
     """The search begins at `start`, a guess at an equilibrium's place.
 
     With `enriches`, cycles lie at higher values, so it looks in one direction only. With a `step`,
-    stability is that of Euler's map of this length, to first order in it.
+    stability is that of Euler's map of this length, to first order in it. With `steps`, it is
+    that of the orbit that follows the forcing, integrated in this many.
     """
 
     equations: type[Dynamics]
-    parameter: str
+    axis: Axis
     start: np.ndarray
     enriches: bool
     held: Mapping[str, float] = field(default_factory=dict)
     step: float = 0.0
+    steps: int = 0
+
+    def kind(self, point: Point) -> str:
+        states = len(point.place) - 1
+        monodromy = point.slopes[:states, :states] + np.eye(states)
+        return kind_of_loss(np.linalg.eigvals(monodromy)) if self.steps else "hopf"
+
+    @cached_property
+    def _kernel(self) -> Callable[[np.ndarray], Any]:
+        (name, origin, unit), names = self.axis, self.equations.flat_names
+        kernel = _conditions_kernel(self.equations, None if name in names else name, self.steps > 0)
+        held = {name: np.float64(value) for name, value in self.held.items()}
+        how: dict[str, Any] = {"origin": origin, "unit": unit, "step": self.step}
+        how = {key: np.float64(value) for key, value in how.items()}
+        how |= {"steps": np.int32(self.steps), "along": np.array(names) == name}
+        return lambda given: jax.device_get(kernel(given, held, how))
 
     def _solved(self, vector: np.ndarray, place: np.ndarray, to_crossing: bool) -> Point | None:
         """By Newton's method. None if it fails, or ends on a saddle."""
-        kernel, size = _conditions_kernel(self.equations, self.parameter), len(place)
-        held: dict[str, Any] = {name: np.float64(value) for name, value in self.held.items()}
-        free, place = size - (not to_crossing), place.copy()
+        size, place = len(place), place.copy()
+        free = size - (not to_crossing)
         for _ in range(30):
-            slopes, (values, jacobian) = jax.device_get(
-                kernel(np.append(place, vector), held, np.float64(self.step))
-            )
+            slopes, (values, jacobian) = self._kernel(np.append(place, vector))
             if not (np.isfinite(slopes[:, :size]).all() and np.isfinite(values).all()):
                 return None
             try:
@@ -81,7 +122,8 @@ class Crossing:
                 return None
             place[:free] -= step / max(1, 2 * np.abs(step).max())
             if np.abs(step).max() < 1e-7:
-                is_saddle = np.linalg.det(-jacobian) <= 0
+                # A forced orbit may lose stability in a fold, where the determinant is zero.
+                is_saddle = np.linalg.det(-jacobian) <= (-1e-5 if self.steps and to_crossing else 0)
                 return None if is_saddle else Point(place, values[-1], np.nan_to_num(slopes))
         return None
 
@@ -95,7 +137,9 @@ class Crossing:
                 here, step = ahead, min(2 * step, 2 * STEP)
                 nearest = min(nearest, here, key=lambda point: abs(point.instability))
                 continue
-            found = ahead and self._solved(vector, (here.place + ahead.place) / 2, True)
+            found = None
+            if ahead or self.steps and step < STEP / 4:
+                found = self._solved(vector, (here.place + (ahead or here).place) / 2, True)
             if found and abs(found.place[-1] - here.place[-1]) < 1.5 * step:
                 return found, True
             step /= 2
@@ -103,8 +147,9 @@ class Crossing:
 
     def search(self, vector: np.ndarray) -> tuple[Point | None, bool]:
         """The crossing nearest the start and True, or the nearest miss and False."""
-        here = self._solved(vector, self.start, False)
-        if here is None:
+        along = np.eye(len(self.start))[-1]
+        tries = (self._solved(vector, self.start + s * along, False) for s in (0, *OTHER_STARTS))
+        if (here := next(filter(None, tries), None)) is None:
             return None, False
         sides = [-1 if here.instability > 0 else 1] if self.enriches else [-1, 1]
         return min(
@@ -117,12 +162,8 @@ class Crossing:
 
     def near(self, vector: np.ndarray, known: Point | None) -> tuple[Point | None, bool]:
         """`search`, but quick if Newton's method finds a crossing like a `known` one."""
-
-        def rises(point: Point) -> bool:
-            return bool(np.linalg.det(point.slopes[:, : len(point.place)]) > 0)
-
         found = known and self._solved(vector, known.place, True)
-        is_like = known and found and rises(found) == rises(known)
+        is_like = known and found and found.rises == known.rises
         if found and is_like and abs(found.place[-1] - self.start[-1]) < REACH:
             return found, True
         return self.search(vector)

@@ -4,7 +4,6 @@ A rate is multiplied by the exponential of a polynomial in w = 2 tanh(log(state 
 which is the log ratio near the centre and bounded far from it. Each coefficient has a normal prior.
 """
 
-import inspect
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
@@ -60,7 +59,7 @@ def centre_name(state: str) -> str:
 class _Constants(NamedTuple):
     sizes: list[Any]  # Of each term.
     offsets: dict[tuple[str, ...], Any]  # The terms' sum where the events follow their form.
-    scale: Any  # The data's capacity over the model's.
+    capacity: Any  # The data's.
 
 
 class Flexible(Equations):
@@ -94,21 +93,23 @@ class Flexible(Equations):
             found.append(size)
         return found
 
+    def _finite(self, capacity: Any) -> Any:
+        centre = getattr(self, centre_name(self.layout.crowded or ""))
+        return jnp.minimum(capacity, LARGEST_CAPACITY * centre)
+
     def _constants(self) -> _Constants:
         alone: dict[str, Any] = dict.fromkeys(self.states, 0.0)
         offsets: dict[tuple[str, ...], Any] = {}
-        layout, scale, sizes = self.layout, jnp.ones(()), self._sizes()
+        layout, capacity, sizes = self.layout, None, self._sizes()
         if layout.capacity and layout.crowded:
-            largest = LARGEST_CAPACITY * getattr(self, centre_name(layout.crowded))
-            present = jnp.minimum(getattr(self, layout.capacity), largest)
             of_data = getattr(self, DATA_CAPACITY)
-            alone[layout.crowded] = jnp.where(of_data > 0, jnp.minimum(of_data, largest), present)
-            scale = jnp.where(of_data > 0, alone[layout.crowded] / present, 1.0)
+            capacity = jnp.where(of_data > 0, of_data, getattr(self, layout.capacity))
+            alone[layout.crowded] = capacity = self._finite(capacity)
         centres = {name: getattr(self, centre_name(name)) for name in self.states}
         for size, term in zip(sizes, layout.departures, strict=True):
             anchor = alone if term.events[0] in layout.scaled else centres
             offsets[term.events] = offsets.get(term.events, 0) + size * self._shape(term, anchor)
-        return _Constants(sizes, offsets, scale)
+        return _Constants(sizes, offsets, capacity)
 
     @classmethod
     def from_vector(cls, vector: Any) -> Self:
@@ -122,8 +123,11 @@ class Flexible(Equations):
     def log_factors(self, state: Sequence[Any]) -> dict[str, Any]:
         """For each event that may depart, the log of its rate over the form's."""
         layout, levels = self.layout, dict(zip(self.states, state, strict=True))
-        sizes, offsets, scale = vars(self).get("_known") or self._constants()
-        scaled = {name: v * scale if name == layout.crowded else v for name, v in levels.items()}
+        sizes, offsets, capacity = vars(self).get("_known") or self._constants()
+        scaled = dict(levels)
+        if layout.capacity and layout.crowded:
+            scale = capacity / self._finite(self.value_now(layout.capacity))
+            scaled[layout.crowded] = levels[layout.crowded] * scale
         totals = {events: -offset for events, offset in offsets.items()}
         for size, term in zip(sizes, layout.departures, strict=True):
             at = scaled if term.events[0] in layout.scaled else levels
@@ -160,13 +164,12 @@ def flexible(form: type[Equations], layout: Layout) -> type[Flexible]:
     """The class of these equations with these departures."""
 
     def events(self: Flexible, *state: Any, **inputs: Any) -> dict[str, Event]:
-        factors = self.log_factors(state)
+        factors = self.with_inputs(**inputs).log_factors(state)
         return {
             name: one._replace(rate=one.rate * jnp.exp(factors[name])) if name in factors else one
             for name, one in form.events(self, *state, **inputs).items()
         }
 
-    events.__signature__ = inspect.signature(form.events)  # type: ignore[attr-defined]
     names = tuple(f"departure_{index}" for index in range(len(layout.departures)))
     members: dict[str, Any] = {
         name: Parameter(0.0, penalty=partial(_normal_penalty, term.sd))
@@ -174,6 +177,6 @@ def flexible(form: type[Equations], layout: Layout) -> type[Flexible]:
     }
     members |= {centre_name(state): Parameter(1.0, above=0) for state in form.states}
     members |= {DATA_CAPACITY: Parameter(0.0, at_least=0)}
-    members |= {"layout": layout, "coefficients": names, "events": events}
+    members |= {"layout": layout, "coefficients": names, "events": events, "inputs": form.inputs}
     members |= {"name": f"{form.name}, flexible", "__qualname__": f"{form.__qualname__}{layout}"}
     return type(f"Flexible{form.__name__}", (form, Flexible), members)

@@ -45,6 +45,7 @@ class Sketch(NamedTuple):
     conversion: float  # Change in the predators' growth rate for a relative change in prey.
     damping: float
     saturation: float  # Share of a predator's time that goes to handling.
+    known: Mapping[str, float] = {}  # Fixed parameters, and "level_<state>" for the mean counts.
 
 
 def summed(terms: Sequence[Any]) -> Any:
@@ -74,6 +75,10 @@ class Dynamics(Parameterised):
     closure_error: ClassVar[float] = 0.0  # The sd of the error in their elasticities.
     inputs: ClassVar[dict[str, Any]] = {}  # The keywords of `events`, with any defaults.
     covariates: ClassVar[tuple[str, ...]] = ()  # Those other than the time.
+    forcing_period: ClassVar[Any] = None  # After which rates that use the time repeat.
+    consumers: ClassVar[tuple[str, ...]] = ()  # By default, every species but the first.
+    known_settings: ClassVar[tuple[str, ...]] = ()  # Parameters that a fit reads from columns.
+    exact_events: ClassVar[tuple[str, ...]] = ()  # Those whose form holds by design.
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -84,7 +89,8 @@ class Dynamics(Parameterised):
         for name in cls.species:
             choose(f"state of {cls.name}", name, cls.states)
         arguments = inspect.signature(cls.events).parameters.values()
-        cls.inputs = {one.name: one.default for one in arguments if one.kind is one.KEYWORD_ONLY}
+        keywords = {one.name: one.default for one in arguments if one.kind is one.KEYWORD_ONLY}
+        cls.inputs = vars(cls).get("inputs", keywords)
         for formula in (
             FORMULAS if {"events", "kill_rate"} & set(vars(cls)) else ()
         ):  # For other rates.
@@ -127,8 +133,28 @@ class Dynamics(Parameterised):
         return copy
 
     def with_values(self, **changes: Any) -> Self:
-        """`replace` for compiled code. It checks nothing."""
-        return self.unchecked(self.parameters | changes).with_inputs(**self.held)
+        """`replace` for compiled code, which also takes covariates. It checks nothing."""
+        inputs = {name: value for name, value in changes.items() if name not in self.declared}
+        return self.unchecked(self.parameters | changes).with_inputs(**self.held | inputs)
+
+    def value_of(self, name: str) -> Any:
+        """That of a parameter, or of a covariate as it is held."""
+        return getattr(self, name) if name in self.declared else (self.inputs | self.held)[name]
+
+    def value_now(self, name: str) -> Any:
+        """A parameter's value, with whatever the held time and covariates do to it."""
+        return getattr(self, name)
+
+    @classmethod
+    def variable(cls, name: str | None) -> str:
+        """The parameter or covariate in which to look for a threshold."""
+        known = [*cls.declared, *cls.covariates]
+        return choose(f"parameter of {cls.name}", name or cls.hopf_parameter, known)
+
+    def snapshot(self) -> Self:
+        """With the time held at 0, if the rates cannot do without one."""
+        needs_time = self.inputs.get(TIME) is inspect.Parameter.empty and TIME not in self.held
+        return self.with_inputs(t=0.0) if needs_time else self
 
     def replace(self, **changes: Any) -> Self:
         return super().replace(**changes).with_inputs(**self.held)

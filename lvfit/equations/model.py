@@ -22,6 +22,9 @@ class Equations(Dynamics):
         return stability.eigenvalues(self)
 
     def hopf(self, vary: str | None = None) -> Threshold:
-        """The value of a parameter, by default `hopf_parameter`, at which cycles begin."""
+        """The value of a parameter or covariate at which cycles begin. By default that of K.
+
+        Under a periodic forcing, it is where the orbit that follows the forcing loses stability.
+        """
         refuse_tracers("this method", "hopf_threshold(model)", self)
         return thresholds.hopf(self, vary)

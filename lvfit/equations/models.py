@@ -1,5 +1,6 @@
 """The three classical models."""
 
+import re
 from functools import cache
 from typing import Any, ClassVar
 
@@ -10,10 +11,12 @@ from jax import Array
 from lvfit.core.errors import InputError, choose
 from lvfit.core.parameters import parameter
 from lvfit.equations import branch
+from lvfit.equations.communities import Chemostat, FoodChain, TwoPrey
 from lvfit.equations.dynamics import Event, Sketch, event
 from lvfit.equations.energy_budget import EnergyBudget
 from lvfit.equations.model import Equations
 from lvfit.equations.responses import PARAMETERS, RESPONSES, Response, response_named, through
+from lvfit.equations.stages import staged
 
 
 class LotkaVolterra(Equations):
@@ -21,10 +24,12 @@ class LotkaVolterra(Equations):
 
     name = "lotka-volterra"
 
-    alpha: float = parameter(1.0, "prey growth rate", above=0)
-    beta: float = parameter(0.05, "attack rate", above=0)
-    gamma: float = parameter(0.5, "predator death rate", above=0)
-    delta: float = parameter(0.01, "predator births per prey per predator", above=0)
+    alpha: float = parameter(1.0, "prey growth rate", above=0, unit="1/time")
+    beta: float = parameter(0.05, "attack rate", above=0, unit="1/(predator time)")
+    gamma: float = parameter(0.5, "predator death rate", above=0, unit="1/time")
+    delta: float = parameter(
+        0.01, "predator births per prey per predator", above=0, unit="1/(prey time)"
+    )
 
     def kill_rate(self, prey: Any, predator: Any) -> Any:
         return self.beta * prey
@@ -69,7 +74,7 @@ class Logistic(LotkaVolterra):
 
     name = "logistic"
 
-    K: float = parameter(200.0, "carrying capacity", above=0, infinite=True)
+    K: float = parameter(200.0, "carrying capacity", above=0, infinite=True, unit="prey")
 
     def events(self, prey: Any, predator: Any) -> dict[str, Event]:
         crowding = event(self.alpha * prey * prey / self.K, prey=-1)
@@ -95,10 +100,10 @@ class SaturatingPredation(Equations):
 
     response: ClassVar[Response]
 
-    r: float = parameter(1.0, "prey growth rate", above=0)
-    K: float = parameter(500.0, "carrying capacity", above=0, infinite=True)
-    e: float = parameter(0.2, "predator births per kill", above=0)
-    m: float = parameter(0.4, "predator death rate", above=0)
+    r: float = parameter(1.0, "prey growth rate", above=0, unit="1/time")
+    K: float = parameter(500.0, "carrying capacity", above=0, infinite=True, unit="prey")
+    e: float = parameter(0.2, "predator births per kill", above=0, unit="predator/prey")
+    m: float = parameter(0.4, "predator death rate", above=0, unit="1/time")
 
     @classmethod
     def with_response(cls, name: str) -> type["SaturatingPredation"]:
@@ -120,7 +125,7 @@ class SaturatingPredation(Equations):
 
     @classmethod
     def from_sketch(cls, sketch: Sketch) -> dict[str, float]:
-        prey, predator, predation, conversion, damping, saturation = sketch
+        prey, predator, predation, conversion, damping, saturation, _ = sketch
         crowding = max(predation * saturation + damping, 0.05 * predation)
         r, m, kills = (
             predation + crowding,
@@ -151,8 +156,8 @@ class RosenzweigMacArthur(SaturatingPredation):
     name = "rosenzweig-macarthur"
     response = RESPONSES["holling2"]
 
-    a: float = parameter(0.02, "attack rate", above=0)
-    h: float = parameter(0.25, "handling time", at_least=0)
+    a: float = parameter(0.02, "attack rate", above=0, unit="1/(predator time)")
+    h: float = parameter(0.25, "handling time", at_least=0, unit="predator time/prey")
 
     def coexistence(self) -> Array:
         prey = self.m / (self.a * (self.e - self.m * self.h))
@@ -176,13 +181,19 @@ def _with_response(name: str) -> type[SaturatingPredation]:
 
 
 EQUATIONS: dict[str, type[Equations]] = {
-    model.name: model for model in (LotkaVolterra, Logistic, RosenzweigMacArthur, EnergyBudget)
+    model.name: model
+    for model in (
+        *(LotkaVolterra, Logistic, RosenzweigMacArthur),
+        *(Chemostat, FoodChain, TwoPrey, EnergyBudget),
+    )
 }
 
 
 def as_equations(equations: Any, response: str | None = None) -> type[Equations]:
     """A class of equations from itself or its name, such as "rosenzweig-macarthur:ivlev"."""
     if isinstance(equations, str):
+        if parts := re.fullmatch(r"(.+) with (\d+) stages of (\w+)", equations):
+            return staged(as_equations(parts[1], response), {parts[3]: int(parts[2])})
         name, _, suffix = equations.partition(":")
         equations, response = EQUATIONS[choose("equations", name, EQUATIONS)], response or suffix
     if isinstance(equations, Equations):
@@ -195,3 +206,12 @@ def as_equations(equations: Any, response: str | None = None) -> type[Equations]
             f"expected equations, such as lvfit.RosenzweigMacArthur, not {equations!r}"
         )
     return equations.with_response(response) if response else equations
+
+
+def with_stages(equations: type[Equations] | str, **stages: int) -> type[Equations]:
+    """These equations with a maturation delay, as in `with_stages(Chemostat, predator=3)`.
+
+    The newborn pass through this many hidden stages, in which they neither eat nor die. That takes
+    `<species>_delay` on average, with a gamma distribution. The species itself counts the mature.
+    """
+    return staged(as_equations(equations), stages)

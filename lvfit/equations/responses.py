@@ -10,8 +10,8 @@ from lvfit.core.errors import choose
 from lvfit.core.parameters import Parameter
 
 PARAMETERS = {
-    "a": Parameter(0.02, "attack rate", above=0),
-    "h": Parameter(0.25, "handling time", at_least=0),
+    "a": Parameter(0.02, "attack rate", above=0, unit="1/(predator time)"),
+    "h": Parameter(0.25, "handling time", at_least=0, unit="predator time/prey"),
     "q": Parameter(1.0, "steepening at low prey numbers", above=-1),
     "c": Parameter(0.0, "interference between predators", at_least=0),
     "w": Parameter(0.0, "interference exponent; below 0, predators help each other"),

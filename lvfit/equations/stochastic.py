@@ -11,6 +11,7 @@ from lvfit.core.errors import ComputationError
 from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.core.progress import progress
 from lvfit.equations.model import Equations
+from lvfit.equations.removals import by_state, share_of
 
 STRIDE = 0.1
 MOST_LEAPS = 1_000_000
@@ -38,12 +39,14 @@ def paths(
     environmental: np.ndarray,
     random: np.random.Generator,
     covariates: Mapping[str, np.ndarray],
+    extinct_below: Any = 0.0,
 ) -> np.ndarray:
     """States of shape (run, time, state), from `starts` at `times[0]`.
 
     `demographic` is the size of one animal, in which a species gains and loses, and below half
     of which it is extinct. Parameters and noise levels may differ between runs. `covariates`
-    have the shape (run, time), and each value holds until the next time.
+    have the shape (run, time), and each value holds until the next time. A removal among
+    them comes just after its time. A species also dies out below `extinct_below`.
     """
     table = np.stack(
         [np.broadcast_to(values[name], len(starts)) for name in equations.flat_names], 1
@@ -54,6 +57,11 @@ def paths(
     with progress("simulating the equations", times[-1] - times[0]) as advance:
         for row, left in enumerate(np.diff(times)):
             held = {name: np.array(values[:, row], float) for name, values in covariates.items()}
+            for index, removed in by_state(equations.states, held).items():
+                state[:, index] = np.maximum(state[:, index] - removed, 0)
+            state *= 1 - np.stack(
+                [held.get(share_of(n), 0 * state[:, 0]) for n in equations.states], 1
+            )
             while left > 0:
                 span = min(left, longest)
                 logs = np.log(np.maximum(state, 1e-80))
@@ -87,7 +95,7 @@ def paths(
                 state = np.minimum(
                     state * np.exp(shock * (random.normal(size=state.shape) - shock / 2)), LARGEST
                 )
-                state[is_species & (state < unit / 2)] = 0
+                state[is_species & (state < np.maximum(unit / 2, extinct_below))] = 0
                 living = (state[:, is_species] > 0).all(axis=1)
                 longest = STRIDE / max(
                     np.quantile(

@@ -15,7 +15,9 @@ from lvfit.core.estimates import Threshold
 from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.equations import roots, stability
 from lvfit.equations.continuation import NOT_AUTONOMOUS, Branch
+from lvfit.equations.crossing import Axis, Crossing
 from lvfit.equations.dynamics import Dynamics
+from lvfit.equations.periodic import is_forced, periodic_orbit, steps_for
 
 
 @lru_cache(maxsize=256)
@@ -29,7 +31,7 @@ def nearest_hopf(model: Dynamics, parameter: str) -> np.ndarray | None:
     ]
     if not found:
         return None
-    present = float(np.clip(getattr(model, parameter), branch.low, branch.high))
+    present = float(np.clip(model.value_of(parameter), branch.low, branch.high))
     point = min(
         found, key=lambda point: abs(point[-1] - (np.log(present) if branch.low > 0 else present))
     )
@@ -44,7 +46,7 @@ def threshold_function(
     Transform it under `jax.enable_x64()`. It follows the Hopf point nearest the model's own value.
     """
     name = choose("parameter", parameter or model.hopf_parameter, model.declared)
-    if hopf(model, name).status != "found":
+    if is_forced(model) or hopf(model, name).status != "found":
         raise InputError(f"{model!r} has no Hopf point in {name}")
     anchor = None if model.has_formula_for(name) else nearest_hopf(model, name)
 
@@ -97,16 +99,34 @@ def _vector(model: Dynamics) -> np.ndarray:
     return np.concatenate([np.ravel(value) for value in model.parameters.values()], dtype=float)
 
 
+def _loss_of_stability(model: Dynamics, name: str) -> Threshold:
+    """Of the orbit that follows the forcing, nearest the model's own value."""
+    value, orbit = float(model.value_of(name)), periodic_orbit(model)
+    if orbit is None or not 0 < value < np.inf:
+        reason = f"no orbit that follows the forcing was found at a finite {name} above 0"
+        return Threshold(parameter=name, status="unidentified", reason=reason)
+    start, steps = np.log([*orbit.start, value]), 4 * steps_for(model, np.log(orbit.start))
+    search = Crossing(type(model), Axis(name), start, False, model.held, steps=steps)
+    point, crosses = search.search(_vector(model))
+    if point is None or not crosses:
+        reason = f"the forced orbit keeps its stability for {name} within a factor of 100"
+        return Threshold(parameter=name, status="none", reason=reason)
+    value = float(np.exp(point.place[-1]))
+    return Threshold(value, value, value, name, kind=search.kind(point))
+
+
 def hopf(model: Dynamics, parameter: str | None = None) -> Threshold:
     name = parameter or model.hopf_parameter
-    if not model.is_autonomous:
+    if not model.is_autonomous and not is_forced(model):
         return Threshold(parameter=name, status="unidentified", reason=NOT_AUTONOMOUS)
-    if model.has_formula_for(name):
+    if model.has_formula_for(name) and model.is_autonomous:
         inverse = inverse_threshold_near(model, name)(_vector(model))[0]
         value, reason = 1 / inverse if inverse > 1e-300 else None, model.why_no_threshold()
     elif parameter is None and name not in model.declared:
         reason = "say in which parameter to look for it, with `vary=` or the class's hopf_parameter"
         return Threshold(parameter=name, status="unidentified", reason=reason)
+    elif is_forced(model):
+        return _loss_of_stability(model, model.variable(name))
     else:
         branch, point = Branch.of(model, name), nearest_hopf(model, name)
         value = None if point is None else point[-1]
@@ -123,7 +143,7 @@ def sensitivities(model: Dynamics, parameter: str | None = None) -> dict[str, di
     """The threshold's derivative by each other parameter, and its percent change per percent."""
     refuse_tracers("sensitivities", "hopf_threshold", model)
     name = choose("parameter", parameter or model.hopf_parameter, model.declared)
-    if hopf(model, name).status != "found":
+    if is_forced(model) or hopf(model, name).status != "found":
         raise InputError(f"{model!r} has no Hopf point in {name}")
     vector = _vector(model)
     inverse, gradient = inverse_threshold_near(model, name)(vector)

@@ -1,5 +1,6 @@
 """Several forms fitted to the same data, ranked by AICc."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from lvfit.core.text import number, table
 from lvfit.equations.model import Equations
 from lvfit.equations.models import as_equations
 from lvfit.equations.responses import RESPONSES, response_named
+from lvfit.inference.design import columns_for, parameters_in, without
 from lvfit.inference.fit import FitOptions, fit
 from lvfit.inference.response import fit_response
 from lvfit.inference.results.response_fit import ResponseFit
@@ -100,11 +102,15 @@ class Comparison(Report):
         )
 
 
+def as_form(form: Any) -> type[Equations]:
+    return as_equations("rosenzweig-macarthur", form) if form in RESPONSES else as_equations(form)
+
+
 def compare(
     data: Any,
     forms: Sequence[str | type[Equations]] | None = None,
     *,
-    fix: Mapping[str, float] | None = None,
+    fix: Mapping[str, float | str] | None = None,
     vary: str | None = None,
     seed: int = 0,
     **options: Unpack[FitOptions],
@@ -112,7 +118,7 @@ def compare(
     """Fit each form to a series or to feeding trials. `options` go to every fit.
 
     A form is the name of a functional response, or for a series also any equations. A fixed
-    parameter applies to the forms that have it.
+    parameter, and a driver of one, applies to the forms that have it.
     """
     is_trials = isinstance(data, Trials)
     chosen: list[Any] = list(
@@ -120,15 +126,13 @@ def compare(
     )
     if not chosen:
         raise InputError("give at least one form to compare")
-    fixed, shared = fix or {}, cast(dict[str, Any], {"seed": seed, **options})
+    fixed, shared = cast(dict[str, Any], fix or {}), cast(dict[str, Any], {"seed": seed, **options})
     if is_trials:
         declared = [response_named(form).parameters for form in chosen]
     else:
-        equations = [
-            as_equations("rosenzweig-macarthur", form) if form in RESPONSES else as_equations(form)
-            for form in chosen
-        ]
-        data = read_series(data, equations[0].species)
+        equations = list(map(as_form, chosen))
+        keep = [column for kind in equations for column in columns_for(kind, options, fixed)]
+        data = read_series(data, equations[0].species, keep=keep)
         declared = [tuple(kind.declared) for kind in equations]
     fits: dict[str, Fit | ResponseFit] = {}
     fitters: dict[str, Callable[..., Fit | ResponseFit]] = {}
@@ -137,10 +141,16 @@ def compare(
             foreign = {name for names in declared for name in names} - set(declared[index])
             held = {name: value for name, value in fixed.items() if name not in foreign}
             name = form if isinstance(form, str) else form.name
+            lacking = foreign & (
+                parameters_in(options) | {n for n in fixed if isinstance(fixed[n], str)}
+            )
+            held = {n: v for n, v in held.items() if re.split(r"[:\[]", n)[0] not in foreign}
+            own = shared | {**without(options, lacking), "pool": True} if lacking else shared
+            along = None if lacking and vary not in declared[index] else vary
             fitters[name] = (
                 partial(fit_response, data, form, fix=held, **shared)
                 if is_trials
-                else partial(fit, equations[index], data, fix=held, vary=vary, **shared)
+                else partial(fit, equations[index], data, fix=held, vary=along, **own)
             )
             fits[name] = fitters[name]() if is_trials else fitters[name](assume_form=True)
             advance(1)

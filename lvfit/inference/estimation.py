@@ -10,6 +10,7 @@ import numpy as np
 
 from lvfit.core.errors import InputError
 from lvfit.core.kernels import in_background
+from lvfit.equations.drivers import SEASON, drivers_of
 from lvfit.inference.likelihoods.assemble import build, objective_for
 from lvfit.inference.likelihoods.method import Method, model_at
 from lvfit.inference.optimise.lbfgs import warm_up
@@ -18,6 +19,26 @@ from lvfit.inference.optimise.search import Optimum, StartCounts, polish
 from lvfit.series.trials import Trials
 
 SPARE_OBSERVATIONS = 4
+GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+
+
+def _waves(method: Method) -> dict[str, str]:
+    """The amplitude of each season, with its peak."""
+    return {d.names[0]: d.names[1] for d in drivers_of(method.equations) if d.kind == SEASON}
+
+
+def _with_signed_amplitudes(objective: Objective, waves: Mapping[str, str]) -> Objective:
+    """Otherwise a search that starts at the wrong phase stops at an amplitude of zero."""
+    signed = {name for name, peak in waves.items() if peak not in objective.fixed}
+    unknowns = [replace(u, kind="real") if u.name in signed else u for u in objective.unknowns]
+    return replace(objective, unknowns=unknowns) if signed else objective
+
+
+def _unsigned(values: dict[str, Any], waves: Mapping[str, str], period: Any) -> dict[str, Any]:
+    for amplitude, peak in waves.items():
+        values[peak] = (values[peak] + period / 2 * (values[amplitude] < 0)) % period
+        values[amplitude] = abs(values[amplitude])
+    return values
 
 
 def _points(
@@ -28,7 +49,7 @@ def _points(
     hidden = [
         f"start_{name}" for name, seen in zip(data.states, data.observed, strict=True) if not seen
     ]
-    noise_guesses = method.noise_guesses()
+    noise_guesses, phases = method.noise_guesses(), set(_waves(method).values())
     for number, guess in enumerate(guesses):
         is_early = number < len(noise_guesses)
         point = objective.point(
@@ -38,6 +59,10 @@ def _points(
             if (stem := unknown.name.partition("[")[0]) in hidden:
                 level = guess["level" + stem.removeprefix("start")]
                 point[index] = unknown.coordinate(level) + random.normal(0, 0.7 * bool(number))
+            elif unknown.period:  # A small amplitude, and phases spread over the period.
+                point[index] = (
+                    number * GOLDEN_ANGLE % (2 * np.pi) if unknown.name in phases else 0.3
+                )
             elif unknown.in_array and number:
                 point[index] += random.normal(0, 0.1)
             elif unknown.name not in guess and unknown.reflected and not is_early:
@@ -50,7 +75,7 @@ def _compile_meanwhile(method: Method, objective: Objective, point: np.ndarray) 
     equations, values = method.equations, objective.values(point)
     calls: list[Callable[[], Any]] = [partial(warm_up, len(point)), partial(objective.value, point)]
     if equations.has_formula_for(method.options.vary):
-        model = model_at(equations, values, method.data.mean_covariates)
+        model = model_at(equations, values, method.data.held)
         calls += [model.hopf, model.eigenvalues]
     if method.noises:
         calls.append(partial(method.track, values, 0, 1.0))
@@ -72,11 +97,13 @@ def estimate(method: Method, trials: Trials | None) -> tuple[Optimum, StartCount
     if rough is not method or sample is not method.data:
         options = replace(method.options, fix=dict(objective.fixed))
         searched = build(replace(rough, data=sample, options=options), trials, first)
+    searched = _with_signed_amplitudes(searched, waves := _waves(method))
     _compile_meanwhile(method, searched, searched.point(first, inside=0.3))
     best, counts = method.search(searched, _points(searched, chain([first], guesses), method))
     point = best.point
     if searched is not objective:
-        point = objective.point(searched.values(best.point), inside=0.3)
+        values = _unsigned(searched.values(best.point), waves, method.equations.forcing_period)
+        point = objective.point(values, inside=0.3)
         if not np.isfinite(objective.value(point)):
             point = objective.point(first, inside=0.3)
     optimum = polish(objective, point)

@@ -1,9 +1,9 @@
 """Fit equations to a series: choose the method, estimate, and judge the threshold."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,11 +15,14 @@ from lvfit.core.estimates import Estimate, Threshold
 from lvfit.core.files import plain
 from lvfit.core.progress import progress
 from lvfit.core.text import counted, number
+from lvfit.equations.drivers import Driven
 from lvfit.equations.model import Equations
 from lvfit.equations.models import as_equations
+from lvfit.inference.design import Columns, Design, set_up
 from lvfit.inference.diagnostics.threshold import threshold
 from lvfit.inference.estimation import estimate
 from lvfit.inference.form.findings import Findings, findings, verdict_on
+from lvfit.inference.inputs import labels_of
 from lvfit.inference.likelihoods.assemble import chosen_method, prepared
 from lvfit.inference.likelihoods.method import Method
 from lvfit.inference.optimise.search import Optimum, StartCounts
@@ -27,13 +30,14 @@ from lvfit.inference.options import Options
 from lvfit.inference.results.series_fit import Fit
 from lvfit.inference.uncertainty.profile import Uncertainty, all_estimates, settled
 from lvfit.inference.uncertainty.quantities import of_parameters
-from lvfit.series.read import read_series
+from lvfit.series import schema
 from lvfit.series.trials import Trials
+from lvfit.series.variables import Vocabulary, matching
 
 MOST_ROWS = 20_000_000
 
 
-class FitOptions(TypedDict, total=False):
+class FitOptions(Design, total=False):
     """The keywords of `fit` that other functions pass on, besides `seed`, `fix` and `vary`."""
 
     method: str | None
@@ -103,12 +107,20 @@ def _with_stated(
             f"this series does not say what {', '.join(missing)} were; give each with `fix=`"
         )
     ours = {theirs: name for name, (theirs, _) in stated.items()}
-    name = (
-        equations.hopf_parameter
-        if vary is None
-        else choose("parameter", ours.get(vary, vary), equations.declared)
-    )
-    return equations.flattened(fixed), name, stated[name][0] if name in stated else name
+    name = reported = equations.hopf_parameter if vary is None else ours.get(vary, vary)
+    if issubclass(equations, Driven):
+        fixed, reported, name = (
+            equations.spread(fixed),
+            equations.in_form(name),
+            equations.under(name, {}),
+        )
+    if vary is not None and name not in equations.declared:
+        columns = [column for column in equations.covariates if column not in labels_of(equations)]
+        name = next(iter(matching(name, columns)), name)
+        name = reported = choose(
+            "parameter or driving column", name, [*equations.declared, *columns]
+        )
+    return equations.flattened(fixed), name, stated[name][0] if name in stated else reported
 
 
 def _analysed(
@@ -135,9 +147,15 @@ def _analysed(
     if fault := found.verdict.fault:
         remedy = "" if method.has_process_noise else "; the filter allows for noise"
         notes.append(f"The equations miss something in these data: {fault}{remedy}.")
-    if means := method.data.mean_covariates:
-        held = ", ".join(f"{name} = {number(value)}" for name, value in means.items())
-        notes.append(f"The equilibrium and threshold are at the mean of each covariate: {held}.")
+    if method.data.held:
+        labels = labels_of(method.equations)
+        held = ", ".join(
+            f"{name} = {labels[name][0] if name in labels else number(value)}"
+            for name, value in method.data.held.items()
+        )
+        notes.append(f"The parameters, equilibrium and threshold are those at {held}.")
+    if method.options.removed:
+        notes.append("The threshold is that of the populations without removals.")
     return uncertainty, parameters, replace(found, notes=notes)
 
 
@@ -147,7 +165,14 @@ def fit(
     *,
     method: str | None = None,
     response: str | None = None,
-    fix: Mapping[str, ArrayLike] | None = None,
+    fix: Mapping[str, ArrayLike | str] | None = None,
+    effect: Columns | None = None,
+    differ: Columns | None = None,
+    season: Sequence[str] | str | None = None,
+    period: float | None = None,
+    removed: Columns | None = None,
+    kill_rate: str | None = None,
+    kill_rate_per: float | str | None = None,
     trials: Trials | None = None,
     kills: bool = False,
     noise: str | None = None,
@@ -166,11 +191,17 @@ def fit(
     `method` is "events" where exact tallies exist for every step, and otherwise "filter".
     "trajectory" matches one solution to each run, as most papers do; it suits only populations
     without noise. `response` gives Rosenzweig-MacArthur another functional response. `fix` holds
-    parameters at given values. `trials` and `kills` add feeding trials and kill tallies.
+    parameters at given values, or at those of a column. `trials` and `kills` add feeding trials
+    and kill tallies, and `kill_rate` a column of kills per predator in the time `kill_rate_per`.
+
+    `effect={"m": "winter", "K": "log(medium)"}` makes a parameter's log linear in a column, or in
+    its log. `differ={"K": "site"}` gives it a value for each label. `season="r"` makes its log
+    follow a cosine of this `period`, by default a year. `removed={"prey": "harvest"}` takes a
+    column's numbers away just after each count.
 
     `noise` is the distribution of the observation error, and `shared_sigma` gives both species
     the same. `drop_zeros` treats zeros as missing. `pool` allows runs made under different
-    settings. `vary` is the parameter in which the threshold is stated. `seed` varies the starts.
+    settings. `vary` is the parameter or column that the threshold is in. `seed` varies the starts.
 
     The threshold allows every rate to depart smoothly from its form. `assume_form=True` skips
     that, and gives the narrower interval that holds only if the form is exact. `check=False` skips
@@ -178,17 +209,24 @@ def fit(
     `closure_error`. `intervals=False` gives an interval for the threshold alone. Each saves time.
     """
     refuse_tracers("fit", "log_likelihood", series, fix, seed)
-    equations = as_equations(equations, response)
-    series = read_series(series, equations.species)
+    design = Design(effect=effect, differ=differ, season=season, period=period, removed=removed)
+    design |= Design(kill_rate=kill_rate, kill_rate_per=kill_rate_per)
+    setup = set_up(as_equations(equations, response), series, fix or {}, design)
+    equations, series, renamed = setup.equations, setup.series, Vocabulary(setup.series)
     if series[equations.species[0]].size > MOST_ROWS:
         raise InputError(f"a fit takes at most {MOST_ROWS:,} rows; use fewer runs or times")
     if trials is not None and not isinstance(trials, Trials):
         raise InputError("trials must come from lvfit.read_trials")
-    fixed, vary, reported_as = _with_stated(equations, series, fix or {}, vary)
+    fixed, vary, reported_as = _with_stated(equations, series, setup.fix, vary)
     flags = (shared_sigma, drop_zeros, kills, pool)
-    options = Options(method or "", noise, fixed, *flags, vary, valid_seed(seed), device)
-    chosen, notes = chosen_method(equations, prepared(equations, series, options), options)
-    notes = [*chosen.data.notes, *(trials.notes if trials is not None else []), *notes]
+    options = Options(
+        method or "", noise, fixed, *flags, vary, valid_seed(seed), device, **setup.options
+    )
+    try:
+        chosen, notes = chosen_method(equations, prepared(equations, series, options), options)
+    except InputError as error:
+        raise InputError(renamed(str(error))) from None
+    notes = [*setup.notes, *chosen.data.notes, *notes]
 
     with progress(f"fitting {equations.name}"):
         optimum, starts = estimate(chosen, trials)
@@ -204,13 +242,19 @@ def fit(
             uncertainty, parameters, found = _analysed(
                 chosen, trials, optimum, series, intervals, check, assume_form
             )
+
+    def reported(one: Threshold) -> Threshold:
+        return replace(one, parameter=reported_as, reason=renamed(one.reason))
+
+    as_read = [*schema.notes(series), *(trials.notes if trials is not None else [])]
     return Fit(
         **Fit.fields_of(uncertainty),
         name=equations.name,
         runs=len(chosen.data.runs),
         parameters=parameters,
-        threshold=replace(found.threshold, parameter=reported_as),
-        threshold_assuming_form=replace(found.assuming_form, parameter=reported_as),
+        threshold=reported(found.threshold),
+        threshold_assuming_form=reported(found.assuming_form),
+        thresholds_by_label={label: reported(one) for label, one in found.by_label.items()},
         checks=list(found.verdict.checks),
         supported=not found.verdict.fault,
         curves=plain(found.curves),
@@ -218,7 +262,7 @@ def fit(
         advice=plain(found.advice),
         flexible_record=found.flexible.record() if found.flexible else None,
         known_flexible=found.flexible,
-        notes=[*notes, *_search_notes(starts), *found.notes],
+        notes=[*as_read, *map(renamed, (*notes, *_search_notes(starts), *found.notes))],
         options=replace(
             chosen.options, fix={name: optimum.objective.fixed[name] for name in fixed}
         ),

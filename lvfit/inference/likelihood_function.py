@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,11 @@ from lvfit.core.errors import InputError, choose
 from lvfit.core.parameters import Parameterised
 from lvfit.equations.model import Equations
 from lvfit.equations.models import as_equations
+from lvfit.inference.design import Design, set_up
 from lvfit.inference.likelihoods.assemble import chosen_method, objective_for, prepared
 from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.optimise.traceable import total_function
 from lvfit.inference.options import Options
-from lvfit.series.read import read_series
 from lvfit.series.trials import Trials
 
 STRIDE = 0.1  # The integrator's step, as a part of the model's shortest time scale.
@@ -97,6 +97,7 @@ def log_likelihood(
     shared_sigma: bool = False,
     drop_zeros: bool = False,
     pool: bool = False,
+    **design: Unpack[Design],
 ) -> LogLikelihood:
     """The function that `fit` maximises with these options, without any prior or penalty.
 
@@ -104,9 +105,10 @@ def log_likelihood(
     integrated. With more than 32 varying numbers it takes only reverse mode, and one derivative.
     """
     refuse_tracers("building a likelihood", "log_likelihood outside, and call its result", series)
-    equations = as_equations(equations, response)
-    series = read_series(series, equations.species)
-    options = Options(method or "", noise, {}, shared_sigma, drop_zeros, kills, pool)
+    for name in design:
+        choose("keyword", name, Design.__annotations__)
+    equations, series, fix, more, _ = set_up(as_equations(equations, response), series, {}, design)
+    options = Options(method or "", noise, fix, shared_sigma, drop_zeros, kills, pool, **more)
     chosen = chosen_method(equations, prepared(equations, series, options), options)[0]
     objective, guesses = objective_for(chosen, trials)
     values = objective.values(objective.point(next(guesses), inside=0.05))

@@ -15,3 +15,6 @@ class Options:
     vary: str = "K"
     seed: int = 0
     device: str = "cpu"
+    removed: dict[str, str] = field(default_factory=dict)  # The column for each species.
+    kill_rate: str | None = None
+    kill_rate_per: float = 1.0

@@ -3,8 +3,9 @@
 from lvfit.plot.curves import comparison, kills, kills_by_predators, response
 from lvfit.plot.diagrams import bifurcation, onset, stability_map, sweep_map, sweep_maps, thresholds
 from lvfit.plot.dynamics import forecast, phase_plane, series
+from lvfit.plot.fits import fit, profile, treatments
 from lvfit.plot.learned import rates
-from lvfit.plot.reports import fit, measurement, report, validation, write_report
+from lvfit.plot.reports import measurement, report, validation, write_report
 from lvfit.plot.style import save
 from lvfit.plot.worlds import animate, snapshot
 
@@ -19,6 +20,7 @@ __all__ = [
     "measurement",
     "onset",
     "phase_plane",
+    "profile",
     "rates",
     "report",
     "response",
@@ -29,6 +31,7 @@ __all__ = [
     "sweep_map",
     "sweep_maps",
     "thresholds",
+    "treatments",
     "validation",
     "write_report",
 ]

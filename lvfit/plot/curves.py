@@ -13,7 +13,18 @@ from lvfit.inference.results.response_fit import ResponseFit
 from lvfit.inference.results.series_fit import Fit
 from lvfit.plot.diagrams import thresholds
 from lvfit.plot.learned import learned_curve
-from lvfit.plot.style import ACCENT, GREY, INK, PALETTE, axes, finish, lettered, literal, panels
+from lvfit.plot.style import (
+    ACCENT,
+    GREY,
+    INK,
+    PALETTE,
+    axes,
+    finish,
+    in_own_words,
+    lettered,
+    literal,
+    panels,
+)
 from lvfit.series.kills import kill_curve
 
 MOST_CURVES = 6
@@ -70,7 +81,8 @@ def kills(fit: Fit, trials: ResponseFit | None = None, *, ax: Axes | None = None
         )
     ax.set(xlim=(0, None), ylim=(0, None))
     unit = fit.series.attrs.get("time_unit", "unit time")
-    return finish(ax, "Prey", f"Kills per predator per {unit}", "Functional response")
+    finish(ax, "Prey", f"Kills per predator per {unit}", "Functional response")
+    return in_own_words(ax, fit.series)
 
 
 def kills_by_predators(curve: dict[str, list[float]], *, ax: Axes | None = None) -> Axes:
@@ -165,6 +177,8 @@ def comparison(compared: Comparison) -> Figure:
         else:
             _trial_curve(curves, result, pack, color=colour, label=literal(name))
     finish(curves, "Prey", "Kills per predator per unit time", subtitle)
+    if isinstance(best, Fit):
+        in_own_words(curves, best.series)
     gaps = compared.to_pandas()["delta_aicc"][list(fits)]
     ranks.bar_label(
         ranks.barh([literal(name) for name in fits], gaps, color=colours),

@@ -30,7 +30,7 @@ from lvfit.sweeps.maps import MAPS
 from lvfit.sweeps.maps import sweep_maps as maps_of
 
 
-def _mark(ax: Axes, threshold: Threshold | None, label: str, colour: str) -> None:
+def mark(ax: Axes, threshold: Threshold | None, label: str, colour: str) -> None:
     if threshold is not None and threshold.status == "found":
         value, lower, upper = threshold.numbers
         ax.axvspan(lower, upper, color=colour, alpha=0.25, lw=0)
@@ -40,6 +40,14 @@ def _mark(ax: Axes, threshold: Threshold | None, label: str, colour: str) -> Non
             lw=1.2,
             label=f"{label} {number(threshold.estimate, 3)}",
         )
+
+
+def swing_bars(ax: Axes, swings: Mapping[str, Any]) -> None:
+    middle, label = np.array(swings["median"]), f"{swings.get('of', 'agents')}, 5% to 95%"
+    bars = [middle - swings["low"], swings["high"] - middle]
+    ax.errorbar(
+        swings["value"], middle, bars, fmt="o", ms=4, color=PALETTE[1], lw=1, capsize=2, label=label
+    )
 
 
 def bifurcation(
@@ -81,20 +89,8 @@ def bifurcation(
             label="limit cycle",
         )
     if swings and swings["value"]:
-        middle = np.array(swings["median"])
-        bars = [middle - swings["low"], swings["high"] - middle]
-        ax.errorbar(
-            swings["value"],
-            middle,
-            bars,
-            fmt="o",
-            ms=4,
-            color=PALETTE[1],
-            lw=1,
-            capsize=2,
-            label="agents, 5% to 95%",
-        )
-    _mark(ax, threshold, "threshold", ACCENT)
+        swing_bars(ax, swings)
+    mark(ax, threshold, "threshold", ACCENT)
     for point in diagram.hopf_points if threshold is None else []:
         ax.plot(
             point.value,
@@ -157,7 +153,7 @@ def onset(found: Onset, *, ax: Axes | None = None) -> Axes:
         np.array([row[name] for row in rows]) for name in ("value", "growth", "error")
     )
     ax.errorbar(value, growth, 1.96 * error, fmt="o", ms=4, color=INK, lw=0.8)
-    _mark(ax, found, "onset", ACCENT)
+    mark(ax, found, "onset", ACCENT)
     return finish(ax, found.parameter, "Growth rate of small swings", f"Push test: {found.status}")
 
 

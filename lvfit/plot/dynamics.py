@@ -1,6 +1,5 @@
 """Populations against time, and against each other."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,37 +7,15 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from lvfit.core.devices import in_double_precision
-from lvfit.core.errors import ComputationError, InputError
 from lvfit.equations.model import Equations
-from lvfit.equations.solve import solve
 from lvfit.inference.results.series_fit import Fit
-from lvfit.plot.style import GREY, INK, axes, colours, finish, literal, time_label
+from lvfit.plot.style import GREY, INK, axes, colours, finish, in_own_words, literal, time_label
 from lvfit.series.runs import first_runs, on_a_grid
 from lvfit.series.schema import SPECIES, species_of, validated
+from lvfit.series.variables import Vocabulary
 
 RUNS_SHOWN = 8
 FEW_POINTS = 150
-
-
-def solution(
-    model: Equations,
-    start: Any,
-    time: np.ndarray,
-    covariates: Mapping[str, np.ndarray] | None = None,
-) -> xr.Dataset | None:
-    """The equations from `start` over the span of `time`, or None if they break down."""
-    held = {"time": time[:-1]} | {name: values[:-1] for name, values in (covariates or {}).items()}
-    try:
-        return solve(
-            model,
-            start,
-            time[-1],
-            solver="tsit5",
-            since=time[0],
-            covariates=held if covariates else None,
-        ).series
-    except (ComputationError, InputError):
-        return None
 
 
 def _scale_for(ax: Axes, runs: xr.Dataset) -> None:
@@ -57,66 +34,61 @@ def _scale_for(ax: Axes, runs: xr.Dataset) -> None:
         )
 
 
+def _prediction(ax: Axes, fit: Fit) -> None:
+    time, solution, lower, upper = fit.process.predictive()
+    for name, colour in colours(fit.data.species).items():
+        index, is_first = fit.data.states.index(name), name == fit.data.species[0]
+        band = {
+            "color": colour,
+            "alpha": 0.15,
+            "lw": 0,
+            "label": "95% of its runs" * is_first or None,
+        }
+        ax.plot(time, solution[:, index], "--", color=INK, lw=1.1, label="fit" * is_first or None)
+        ax.fill_between(time, lower[:, index].clip(1e-300), upper[:, index], **band)
+        if not fit.data.observed[index] and fit.process.method.estimates_states:
+            known = first_runs(fit.states(), 1).isel(run=0).dropna("time")
+            ax.plot(
+                known["time"], known[name], color=colour, lw=1, label=literal(f"{name}, inferred")
+            )
+
+
 def series(
     data: xr.Dataset | Fit, equations: xr.Dataset | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """Runs against time, the first in bold, with a solution of equations dashed.
 
-    For a fit, the solution starts where its first run does. Sparse counts also get the smoothed
-    states with their band.
+    For a fit, the solution starts where its first run does. The band then holds 95% of the counts
+    of the fitted model's runs from that start, with their noise and observation error.
     """
-    ax, fit = axes(ax), data if isinstance(data, Fit) else None
-    runs = validated(data.series if isinstance(data, Fit) else data)
-    if fit and fit.status == "converged":
-        first = fit.data.runs[0]
+    ax, fit = axes(ax), data if isinstance(data, Fit) and data.status == "converged" else None
+    source = runs = validated(data.series if isinstance(data, Fit) else data)
+    if fit:
         runs = on_a_grid(runs, [run.label for run in fit.data.runs[:RUNS_SHOWN]])
-        equations = solution(fit.model, fit.first_states[0], first.time, first.covariates)
-    runs, species = first_runs(runs, RUNS_SHOWN), species_of(runs)
-    time = runs["time"].values
-    sparse = (
-        int(runs[list(species)].isel(run=0).to_dataarray().notnull().any("variable").sum())
-        < FEW_POINTS
-    )
-    smoothed = (
-        first_runs(fit.states(), 1).isel(run=0)
-        if fit and fit.status == "converged" and sparse and fit.process.method.estimates_states
-        else None
-    )
+    runs, species, words = first_runs(runs, RUNS_SHOWN), species_of(runs), Vocabulary(source)
+    counted = runs[list(species)].isel(run=0).to_dataarray().notnull().any("variable")
+    time, sparse = runs["time"].values, int(counted.sum()) < FEW_POINTS
     for name, colour in colours(species).items():
         for index, values in enumerate(runs[name].values):
-            seen = np.isfinite(values)
+            seen, label = np.isfinite(values), literal(words.label(name))
             style: dict[str, Any] = (
-                {"lw": 0.5, "alpha": 0.2} if index else {"lw": 1.2, "label": literal(name)}
+                {"lw": 0.5, "alpha": 0.2} if index else {"lw": 1.2, "label": label}
             )
             style |= (
                 {"marker": "o", "ms": 3.5, "lw": 0 if fit else 0.8} if sparse and not index else {}
             )
             if seen.any():
                 ax.plot(time[seen], values[seen], color=colour, **style)
-        if smoothed is not None and name in smoothed:
-            known = smoothed.dropna("time")
-            ax.plot(known["time"], known[name], color=colour, lw=1)
-            ax.fill_between(
-                known["time"],
-                known[f"{name}_lower"],
-                known[f"{name}_upper"],
-                color=colour,
-                alpha=0.2,
-                lw=0,
-            )
         if equations is not None and name in equations:
-            ax.plot(
-                equations["time"],
-                equations[name][0],
-                "--",
-                color=INK,
-                lw=1.1,
-                label="equations" * (name == species[0]) or None,
-            )
+            label = "equations" * (name == species[0])
+            ax.plot(equations["time"], equations[name][0], "--", color=INK, lw=1.1, label=label)
+    if fit:
+        _prediction(ax, fit)
     _scale_for(ax, runs)
     ax.margins(x=0.01)
     ax.locator_params(axis="x", steps=[1, 2, 5, 10])
-    return finish(ax, time_label(runs.attrs), "Population", "Populations", columns=3)
+    finish(ax, time_label(runs.attrs), "Population", "Populations", columns=2 if words.units else 4)
+    return in_own_words(ax, source)
 
 
 def _flow(ax: Axes, model: Equations, prey_top: float, predator_top: float) -> None:
@@ -202,7 +174,8 @@ def phase_plane(
         )
     ax.set(xlim=(0, tops[0]), ylim=(0, 1.15 * tops[1]))
     x, y = ("Prey", "Predators") if pair == SPECIES else pair
-    return finish(ax, x, y, "Phase plane", columns=2)
+    finish(ax, x, y, "Phase plane", columns=2)
+    return ax if runs is None else in_own_words(ax, runs)
 
 
 def forecast(fit: Fit, predicted: xr.Dataset, *, ax: Axes | None = None) -> Axes:
@@ -218,6 +191,9 @@ def forecast(fit: Fit, predicted: xr.Dataset, *, ax: Axes | None = None) -> Axes
             alpha=0.2,
             lw=0,
         )
+        if risk := float(predicted[f"{name}_extinct"][-1]):
+            label = f"{Vocabulary(fit.series)(name)}: {risk:.0%} risk of extinction"
+            ax.plot([], [], " ", label=literal(label))
     highest = max(float(predicted[f"{name}_upper"].max()) for name in fit.data.species)
     lowest = min(float(predicted[f"{name}_lower"].min()) for name in fit.data.species)
     bottom, top = ax.get_ylim()
@@ -225,4 +201,4 @@ def forecast(fit: Fit, predicted: xr.Dataset, *, ax: Axes | None = None) -> Axes
         ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(bottom)), linscale=0.4)
     ax.set_ylim(min(bottom, lowest / 1.2), max(top, 1.15 * highest))
     ax.axvline(float(predicted["time"][0]), color=GREY, lw=0.6)
-    return finish(ax, ax.get_xlabel(), "Population", "Populations and forecast", columns=3)
+    return finish(ax, ax.get_xlabel(), "Population", "Populations and forecast", columns=2)

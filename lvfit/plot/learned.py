@@ -8,7 +8,18 @@ from matplotlib.figure import Figure
 
 from lvfit.inference.form.rates import Curve, counted
 from lvfit.inference.results.series_fit import Fit
-from lvfit.plot.style import GREY, INK, PALETTE, axes, finish, literal, panels, wrapped
+from lvfit.plot.style import (
+    GREY,
+    INK,
+    PALETTE,
+    axes,
+    finish,
+    in_own_words,
+    literal,
+    panels,
+    wrapped,
+)
+from lvfit.series.variables import Vocabulary
 
 RUG = 60  # Marks, at quantiles of the counts.
 
@@ -57,8 +68,10 @@ def draw(fit: Fit, curves: Sequence[Curve], axs: Sequence[Axes]) -> None:
             ax.plot(marks, np.full(RUG, 0.02), "|", color=GREY, transform=ax.get_xaxis_transform())
         ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
         finish(ax, curve["along"], f"per {curve['per']}" if curve["per"] else "rate")
+        in_own_words(ax, fit.series)
         mark = ": departs" * ((curve["event"], curve["along"]) in departs)
-        ax.set_title(wrapped(curve["event"].replace("_", " ") + mark, 24), loc="left", fontsize=10)
+        event = Vocabulary(fit.series)(curve["event"].replace("_", " "))
+        ax.set_title(wrapped(event + mark, 24), loc="left", fontsize=10)
         if ax is not axs[0] and (legend := ax.get_legend()):
             legend.remove()
 

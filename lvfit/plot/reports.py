@@ -1,84 +1,31 @@
 """Figures of several panels, one for each kind of result."""
 
-import math
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lvfit.assays.measurement import Measurement
-from lvfit.core.estimates import Threshold
 from lvfit.core.files import PathLike, atomically, output_folder, to_json
-from lvfit.equations.bifurcation import bifurcation
-from lvfit.inference.results.series_fit import Fit
-from lvfit.plot import curves, diagrams, dynamics, learned
+from lvfit.plot import curves, diagrams, dynamics
+from lvfit.plot.fits import threshold_panel
 from lvfit.plot.fonts import drawing
 from lvfit.plot.style import (
     GREY,
     INK,
     PALETTE,
     axes,
-    colours,
     finish,
     lettered,
-    literal,
     panels,
-    time_label,
     titled,
-    wrapped,
 )
 from lvfit.series.read import STUDY_RUNS
-from lvfit.series.runs import first_runs
 from lvfit.series.write import netcdf_bytes
 from lvfit.studies import routes
 from lvfit.studies.result import HOLLING, Study
 from lvfit.studies.validation import Validation
-
-RATES_A_ROW = 5
-
-
-def _bifurcation(
-    ax: Axes,
-    fit: Fit,
-    threshold: Threshold,
-    swings: dict | None = None,
-    area: int = 1,
-    unit: float = 1,
-) -> None:
-    """The diagram only where there is a threshold to show: otherwise it would invent one.
-
-    The fit's counts are `area` times those shown, and its parameter `unit` times.
-    """
-    if threshold.estimate is None:
-        text = wrapped(f"Hopf threshold {threshold}", 48)
-        ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes, fontsize=10)
-        ax.set_axis_off()
-        titled(ax, "Bifurcation diagram")
-        return
-    # Learned rates say little about a much poorer world.
-    low, high = threshold.estimate / (2 if fit.flexible_record else 4), 1.6 * threshold.estimate
-    found = bifurcation(fit.learned_model, fit.options.vary, (low * unit, high * unit), cycles=40)
-
-    def shown(curves: xr.Dataset) -> xr.Dataset:
-        counts = {
-            name: curves[name] / area
-            for name in curves.data_vars
-            if str(name).startswith(fit.data.species[0])
-        }
-        return curves.assign(counts).assign_coords(value=curves["value"] / unit)
-
-    scaled: dict[str, Any] = {
-        name: shown(getattr(found, name)) for name in ("branch", "without_predators", "cycles")
-    }
-    diagrams.bifurcation(
-        replace(found, between=(low, high), **scaled), threshold=threshold, swings=swings, ax=ax
-    )
-    ax.set_xlabel(threshold.parameter)
 
 
 def report(study: Study) -> Figure:
@@ -92,11 +39,11 @@ def report(study: Study) -> Figure:
     if study.onset and study.hopf.route == routes.PUSH:
         diagrams.onset(study.onset, ax=axs[3])
     elif budget and study.hopf.route == routes.BUDGET:
-        _bifurcation(axs[3], budget, budget.hopf())
+        threshold_panel(axs[3], budget, budget.hopf())
         titled(axs[3], "Bifurcation diagram of the energy budget")
     else:
         area, unit = study.refit_area, study.refit_unit
-        _bifurcation(axs[3], study.refit or holling, study.hopf, study.swings, area, unit)
+        threshold_panel(axs[3], study.refit or holling, study.hopf, study.swings, area, unit)
     curves.kills_by_predators(study.kills_by_predators, ax=axs[4])
     diagrams.thresholds(study.thresholds, ax=axs[5])
     return lettered(
@@ -120,56 +67,6 @@ def write_report(study: Study, folder: PathLike) -> Path:
         text.write_text(to_json(study) + "\n", encoding="utf-8")
         runs.write_bytes(netcdf_bytes(study.runs))
     return folder
-
-
-def _residuals(ax: Axes, fit: Fit) -> None:
-    residuals = first_runs(fit.residuals(), 1).isel(run=0)
-    ax.locator_params(axis="x", steps=[1, 2, 5, 10])
-    ax.margins(y=0.25)
-    ax.axhspan(-1.96, 1.96, color=GREY, alpha=0.15, lw=0)
-    for name, colour in colours(fit.data.species).items():
-        if name in residuals:
-            ax.plot(
-                residuals["time"],
-                residuals[name],
-                "o",
-                ms=3 if residuals[name].count() < 300 else 1,
-                color=colour,
-                label=literal(name),
-            )
-    finish(
-        axes(ax),
-        time_label(fit.series.attrs),
-        "Standardised residual",
-        "Residuals of the first run",
-        columns=2,
-    )
-
-
-def fit(result: Fit) -> Figure:
-    """The data with the fit, the phase plane, kills or residuals, and the bifurcation diagram.
-
-    Below them is each learned rate along the species that it belongs to.
-    """
-    shown = learned.main_curves(result)
-    figure = Figure((10.4, 7.4 + 2.5 * math.ceil(len(shown) / RATES_A_ROW)), layout="constrained")
-    heights = [7.4, figure.get_figheight() - 7.4 + 1e-3]
-    grid = figure.add_gridspec(2, 1, height_ratios=heights) if shown else figure.add_gridspec(1, 1)
-    above = grid[0].subgridspec(2, 2)
-    axs = [figure.add_subplot(above[n]) for n in range(4)]
-    dynamics.series(result, ax=axs[0])
-    dynamics.phase_plane(result, ax=axs[1])
-    if result.status == "converged" and not result.process.method.noises:
-        curves.kills(result, ax=axs[2])
-    elif result.status == "converged":
-        _residuals(axs[2], result)
-    _bifurcation(axs[3], result, result.hopf())
-    if shown:
-        below = grid[1].subgridspec(
-            math.ceil(len(shown) / RATES_A_ROW), min(len(shown), RATES_A_ROW)
-        )
-        learned.draw(result, shown, [figure.add_subplot(below[n]) for n in range(len(shown))])
-    return lettered(figure, axs, f"{result.name} by {result.method}")
 
 
 def measurement(measured: Measurement) -> Figure:

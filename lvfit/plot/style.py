@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lvfit.core.files import PathLike, atomically, output_file
 from lvfit.plot.fonts import add_fonts, drawing
+from lvfit.series.variables import Vocabulary
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 PALETTE = (
@@ -66,6 +68,21 @@ def finish(ax: Axes, x: str, y: str, title: str | None = None, columns: int = 1)
         titled(ax, title)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize=8, framealpha=0.85, edgecolor="none", ncols=columns)
+    add_fonts(ax)
+    return ax
+
+
+def in_own_words(ax: Axes, series: xr.Dataset) -> Axes:
+    """Put the data's own names for the species in the labels, with units on the axes."""
+    words, legend = Vocabulary(series), ax.get_legend()
+    for label in (ax.xaxis.label, ax.yaxis.label):
+        text = label.get_text()
+        alone = [n for n in (*words.names, *words.units) if text.casefold() in (n, f"{n}s")]
+        label.set_text(literal(words.label(alone[0])) if alone else words(text, literal))
+    for artist in ax.get_legend_handles_labels()[0]:
+        artist.set_label(words(str(artist.get_label()), literal))
+    for text in legend.get_texts() if legend else ():
+        text.set_text(words(text.get_text(), literal))
     add_fonts(ax)
     return ax
 

@@ -1,5 +1,6 @@
 """Pictures of a world, still and moving."""
 
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,11 @@ from PIL import Image
 from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import as_model
 from lvfit.agents.snapshots import Snapshot
-from lvfit.core.errors import whole
+from lvfit.core.errors import ComputationError, InputError, whole
 from lvfit.core.files import PathLike, atomically, output_file
 from lvfit.core.progress import progress
 from lvfit.equations.model import Equations
-from lvfit.plot import dynamics
+from lvfit.equations.solve import solve
 from lvfit.plot.fonts import drawing
 from lvfit.plot.style import INK, axes, colours, finish, literal, panels, time_label, titled
 from lvfit.series.schema import SPECIES
@@ -99,9 +100,9 @@ def animate(
     time, palette = series["time"].values, colours(model.species)
     counts, solved = {name: series[name].values[0] for name in palette}, None
     if equations is not None:
-        solved = dynamics.solution(
-            equations, [float(series[name][0, 0]) for name in equations.states], time
-        )
+        start = [float(series[name][0, 0]) for name in equations.states]
+        with suppress(ComputationError, InputError):  # The film is worth having without them.
+            solved = solve(equations, start, time[-1], solver="tsit5", since=time[0]).series
 
     figure, (picture, history, phase) = panels(1, 3, (4, 3.8))
     figure.set_dpi(90)

@@ -7,6 +7,8 @@ import pandas as pd
 
 from lvfit.core.errors import InputError
 
+YEARS = {"year": 1.0, "month": 12.0, "week": 365.25 / 7, "day": 365.25}  # A year in each unit.
+
 
 class Times(NamedTuple):
     values: np.ndarray

@@ -16,10 +16,11 @@ from lvfit.core.text import listing
 from lvfit.series import schema
 from lvfit.series.pieces import MANIFEST, read_sweep
 from lvfit.series.tables.columns import Choices, is_none
-from lvfit.series.tables.layout import open_table
+from lvfit.series.tables.layout import FILE, open_table, stacked
 from lvfit.series.tables.numerals import to_number
 from lvfit.series.tables.reshape import series_from
 from lvfit.series.tables.table import Column
+from lvfit.series.variables import titles_of
 
 STUDY_RUNS = "runs.nc"
 
@@ -76,7 +77,7 @@ def _as_species(series: xr.Dataset, expected: Sequence[str]) -> xr.Dataset:
             before: after for before, after in zip(old, new, strict=True) if before in series
         }
         said = f"Took {' and '.join(listed)} as {' and '.join(expected)}."
-        series = series.rename(renames).assign_attrs(
+        series = _renamed(series, renames).assign_attrs(
             notes=json.dumps([*schema.notes(series), said])
         )
     elif set(expected) <= set(listed):
@@ -95,13 +96,27 @@ def _from_dataset(series: xr.Dataset, roles: Mapping[str, Column | None]) -> xr.
         if name is not None and not is_none(name)
     }
     replaced = [role for role in renames.values() if role not in renames]
-    series = series.drop_vars(replaced, errors="ignore").rename(renames)
+    series = _renamed(series.drop_vars(replaced, errors="ignore"), renames)
     listed = [renames.get(name, name) for name in schema.species_of(series)]
     added = [role for role in renames.values() if role not in (*listed, *schema.DIMS)]
     return (
         schema.with_species(series, list(dict.fromkeys([*listed, *added])))
         if added or renames
         else series
+    )
+
+
+def _are_files(source: Any) -> bool:
+    is_list = isinstance(source, list | tuple) and len(source) > 0
+    return is_list and all(isinstance(one, str | os.PathLike) for one in source)
+
+
+def _renamed(series: xr.Dataset, renames: Mapping[str, str]) -> xr.Dataset:
+    """A species' earlier name stays on as its title."""
+    titles = titles_of(series)
+    added = {new: titles.get(old, old) for old, new in renames.items() if old != new}
+    return series.rename(renames).assign_attrs(
+        {"titles": json.dumps(titles | added)} if added else {}
     )
 
 
@@ -120,6 +135,7 @@ def read_series(
     decimal: str | None = None,
     date_order: str | None = None,
     time_format: str | None = None,
+    keep: Sequence[str] = (),
 ) -> xr.Dataset:
     """`lvfit.read` for a series. `expected` holds the species of the equations to be fitted."""
     if species is not None and not isinstance(species, Mapping):
@@ -131,6 +147,8 @@ def read_series(
     roles: dict[str, Column | None] = (
         dict.fromkeys(expected or schema.SPECIES) | given | dict(species or {})
     )
+    if _are_files(source) and len(source) == 1:
+        source = source[0]
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if (path / MANIFEST).is_file():
@@ -142,8 +160,13 @@ def read_series(
     if isinstance(source, xr.Dataset):
         series = _from_dataset(source, roles | {"time": time, "run": run})
     else:
-        table = open_table(source, (time, run, count, *roles.values()), sheet, decimal).where(where)
-        series = series_from(table, Choices(roles, time, run, count, date_order, time_format))
+        asked, several = (time, run, count, *roles.values()), _are_files(source)
+        tables = [
+            open_table(one, asked, sheet, decimal) for one in (source if several else [source])
+        ]
+        keep = (*([keep] if isinstance(keep, str) else keep), *[FILE] * several)
+        choices = Choices(roles, time, run, count, date_order, time_format, keep)
+        series = series_from((stacked(tables) if several else tables[0]).where(where), choices)
         where = None
     return _selected(schema.validated(_as_species(series, expected or ())), where or {})
 

@@ -60,7 +60,9 @@ def from_rows(
     require_memory(8.0 * np.prod(shape) * len(columns), what, "use fewer runs")
 
     def placed(values: np.ndarray) -> np.ndarray:
-        found, is_known = np.full(shape, np.nan), ~np.isnan(values)
+        is_text = values.dtype.kind in "OU"
+        found = np.full(shape, "", object) if is_text else np.full(shape, np.nan)
+        is_known = values != "" if is_text else ~np.isnan(values)
         found.flat[cells[is_known]] = values[is_known]
         return found
 

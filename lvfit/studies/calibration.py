@@ -19,6 +19,7 @@ from lvfit.core.reports import Report
 from lvfit.core.text import number, table
 from lvfit.equations.model import Equations
 from lvfit.inference.fit import FitOptions, fit
+from lvfit.inference.inputs import scenario_of
 from lvfit.inference.results.series_fit import Fit
 from lvfit.series.runs import Rows, joined
 from lvfit.series.schema import with_species
@@ -80,14 +81,16 @@ def _like_the_data(source: Fit) -> Callable[[int, int], xr.Dataset]:
             [],
         )
         for index, (run, start) in enumerate(zip(data.runs, source.first_states, strict=True)):
-            made = source.simulate(
-                run.time, seed=int(seeds[index]), start=start, covariates=run.covariates
-            )
+            scenario = scenario_of(source.equations, run.covariates)
+            made = source.simulate(run.time, seed=int(seeds[index]), start=start, **scenario)
             columns = {
                 state: np.where(np.isnan(counts), np.nan, made[state].values[0].clip(0))
                 for state, counts in zip(data.states, run.counts.T, strict=True)
             }
-            parts.append(Rows(index, run.time, columns | run.covariates))
+            for species, column in source.options.removed.items():  # No more than were counted.
+                columns[column] = np.fmin(scenario["removed"][species], columns[species])
+            inputs = {name: v for name, v in scenario["covariates"].items() if name != "time"}
+            parts.append(Rows(index, run.time, columns | inputs))
         return with_species(joined(parts), data.species)
 
     return draw
@@ -124,6 +127,7 @@ def calibrate(
         # The simulated series have no tallies, so a method that needs them gives way.
         options.setdefault("method", used.method if used.noise else None)
         options.setdefault("noise", used.noise)
+        options.setdefault("removed", used.removed)
     else:
         known = mean_field(source)
 

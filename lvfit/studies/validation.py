@@ -1,6 +1,6 @@
 """Holds a fitted stochastic model against runs that it was not fitted to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from lvfit.core.estimates import Estimate
 from lvfit.core.files import plain
 from lvfit.core.reports import Report
 from lvfit.core.text import number, table
-from lvfit.inference.data import Data, Run
+from lvfit.inference.data import Data
+from lvfit.inference.inputs import scenario_of
 from lvfit.inference.likelihoods.assemble import prepared
 from lvfit.inference.results.series_fit import Fit
+from lvfit.inference.runs import Run
 from lvfit.series.periods import evenly_spaced
 from lvfit.series.read import read_series
 from lvfit.series.runs import each_run, on_a_grid
@@ -133,24 +135,26 @@ def validate(fit: Fit, held_out: Any, runs: int = 200, seed: int = 0) -> Validat
     if it is within sampling error, or within 15%.
     """
     series, runs = (
-        on_a_grid(read_series(held_out, fit.data.species)),
+        on_a_grid(read_series(held_out, fit.data.species, keep=fit.columns)),
         whole("runs", runs, 20, 100_000),
     )
-    data = prepared(fit.equations, series, fit.options)
+    data = prepared(fit.equations, series, replace(fit.options, kill_rate=None))
     if any(_was_fitted(run, fit.data) for run in data.runs[:50]):
         raise InputError(
             "these runs were used in the fit; hold out other runs, or simulate with another seed"
         )
-    every = 1 if data.mean_covariates else -(-series.sizes["time"] // MOST_SAMPLES)
+    every = 1 if data.is_driven else -(-series.sizes["time"] // MOST_SAMPLES)
     series = with_species(series.isel(time=slice(None, None, every)), data.species)
     time, random = series["time"].values.astype(float), np.random.default_rng(valid_seed(seed))
     starts = np.array([run.counts[0] for run in data.runs])
     starts = np.where(starts > 0, starts, np.median(fit.first_states, axis=0))
     covariates = {
         name: np.resize([run.covariate_at(name, time) for run in data.runs], (runs, len(time)))
-        for name in data.mean_covariates
+        for name in data.runs[0].covariates
     }
-    simulated = fit.simulate(time, runs, seed, start=starts, covariates=covariates)
+    simulated = fit.simulate(
+        time, runs, seed, start=starts, **scenario_of(fit.equations, covariates)
+    )
     # Each simulated run is seen only where one of the held-out runs is.
     like = np.arange(runs) % series.sizes["run"]
     simulated = simulated.assign(

@@ -15,13 +15,13 @@ from lvfit.equations.dynamics import TIME
 from lvfit.inference.diagnostics import features
 from lvfit.inference.diagnostics.replicates import MOST_RUNS, Replicates, replicated
 from lvfit.inference.diagnostics.states import FittedProcess
+from lvfit.series.dates import YEARS
 
 BEYOND_CHANCE = 3.5  # Standard deviations: about 1% over some twenty statistics.
 BEYOND_CHANCE_FOR_SHARES = 4.7  # The same chance, for their exponential tails.
 TOLERATED_HAZARD = 3  # The ratio of two rates of extinction.
 FEWEST_CYCLES = 5
 NOISELESS = 0.01  # Where simulated ranges vary less than this, a short series tests them well.
-YEARS = {"year": 1.0, "month": 12.0, "week": 365.25 / 7, "day": 365.25}
 YEARLY = 0.3  # A share of the variance.
 YEARLY_SHARE = "share of variance that follows the calendar year"
 
@@ -98,7 +98,7 @@ def _fitted_period(process: FittedProcess) -> float:
 def _described(check: Check) -> str:
     made = check["simulated"]
     if check["statistic"] == YEARLY_SHARE:
-        return f"they have no season, but {check['observed']:.0%} of the variance follows the year"
+        return f"they have no season, but {check['observed']:.0%} of the variance follows the year; `season=` adds one"
     return (
         f"the {check['statistic']} is {number(check['observed'], 3)}, but in their runs "
         f"{number(made['lower'], 3)} to {number(made['upper'], 3)}"
@@ -108,7 +108,7 @@ def _described(check: Check) -> str:
 def _calendar(process: FittedProcess, runs: Sequence[Replicates], unit: str | None) -> Check | None:
     """A fit can tune its own cycle to a year, and then its runs look right."""
     data, year = process.method.data, YEARS.get(unit or "", np.nan)
-    is_forced = TIME in process.method.equations.inputs or data.mean_covariates
+    is_forced = TIME in process.method.equations.inputs or data.is_driven
     if is_forced or not (data.spacing < year / 3 and np.ptp(runs[0].time) > 2 * year):
         return None
     share = features.yearly_share(runs, year)

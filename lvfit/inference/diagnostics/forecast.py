@@ -2,33 +2,49 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from lvfit.core.errors import InputError, choose, valid_seed, whole
-from lvfit.inference.data import Data
+from lvfit.core.parameters import Parameter
+from lvfit.equations.drivers import LOG, drivers_of
+from lvfit.equations.removals import is_removal, removal_of
 from lvfit.inference.diagnostics.states import FittedProcess
+from lvfit.inference.inputs import as_given, as_numbers
+from lvfit.inference.likelihoods.method import Method
+from lvfit.inference.likelihoods.noise import COUNT_NOISES
 from lvfit.inference.uncertainty.profile import Uncertainty
 from lvfit.series import schema
+from lvfit.series.variables import matching
 
 
-def _given(
-    data: Data, covariates: Mapping[str, Any], shape: tuple[int, int]
-) -> dict[str, np.ndarray]:
-    found = {}
-    for name, values in covariates.items():
-        choose("covariate", name, data.mean_covariates)
-        fits = np.shape(values) in ((), shape[1:], shape)
-        if (
-            not fits
-            or not np.isfinite(
-                np.asarray(values, float)[..., :-1] if np.ndim(values) else values
-            ).all()
-        ):
-            raise InputError(f"{name} needs one number, or one for each of the {shape[1]} times")
-        found[name] = np.broadcast_to(np.asarray(values, float), shape)
+class Scenario(NamedTuple):
+    covariates: Mapping[str, Any]
+    removed: Mapping[str, Any]
+    extinct_below: Mapping[str, float]
+
+
+def _given(method: Method, scenario: Scenario, shape: tuple[int, int]) -> dict[str, np.ndarray]:
+    """The scenario's covariates and removals, as compiled code takes them."""
+    data, found = method.data, {}
+    columns = {
+        choose("covariate", next(iter(matching(name, data.held)), name), data.held): values
+        for name, values in scenario.covariates.items()
+    }
+    columns |= {
+        removal_of(choose("species", n, data.species)): v for n, v in scenario.removed.items()
+    }
+    for name, values in columns.items():
+        values = as_numbers(method.equations, name, values)
+        needed = values[..., :-1] if values.ndim else values
+        if values.shape not in ((), shape[1:], shape) or not np.isfinite(needed).all():
+            raise InputError(f"{name} needs one value, or one for each of the {shape[1]} times")
+        is_log = any((d.column, d.kind) == (name, LOG) for d in drivers_of(method.equations))
+        if is_log and (needed <= 0).any():
+            raise InputError(f"{name} acts through its log, so it must stay above 0")
+        found[name] = np.broadcast_to(values, shape)
     return found
 
 
@@ -36,31 +52,55 @@ def simulated(
     process: FittedProcess,
     starts: np.ndarray,
     times: np.ndarray,
-    covariates: Mapping[str, Any],
+    scenario: Scenario,
     seed: int,
 ) -> xr.Dataset:
-    """Covariates that are not given are those of the fitted runs in turn."""
-    data, random = process.method.data, np.random.default_rng(valid_seed(seed))
-    given = _given(data, covariates, (len(starts), len(times)))
+    """Covariates and removals that are not given are those of the fitted runs in turn."""
+    method, data, random = (
+        process.method,
+        process.method.data,
+        np.random.default_rng(valid_seed(seed)),
+    )
+    given = _given(method, scenario, (len(starts), len(times)))
     runs = [data.runs[index % len(data.runs)] for index in range(len(starts))]
-    recorded, fine = [name for name in data.mean_covariates if name not in given], times
-    if recorded:
+    recorded, fine = [name for name in runs[0].covariates if name not in given], times
+    changing = [
+        n for n in recorded if any(n not in run.treatment for run in runs[: len(data.runs)])
+    ]
+    if changing:
         known = np.unique(np.concatenate([run.time for run in data.runs[: len(starts)]]))
-        if times[0] < process.axis.min() or times[-1] > process.axis.max():
+        is_outside = times[0] < process.axis.min() or times[-1] > process.axis.max()
+        if is_outside and (lacking := [name for name in changing if not is_removal(name)]):
             raise InputError(
-                f"the data have no {recorded[0]} for these times; give it in `covariates=`"
+                f"the data have no {lacking[0]} for these times; give it in `covariates=`"
             )
         fine = np.union1d(times, known[(times[0] < known) & (known < times[-1])])
+    before, shown = np.searchsorted(times, fine, "right") - 1, np.searchsorted(fine, times)
     held = {
-        name: values[:, np.searchsorted(times, fine, "right") - 1] for name, values in given.items()
+        name: values[:, before] * (np.isin(fine, times) if is_removal(name) else 1)
+        for name, values in given.items()
     }
     for name in recorded:
         held[name] = np.stack([run.covariate_at(name, fine) for run in runs])
-    shown = np.searchsorted(fine, times)
     seen = process.observed(process.paths(starts, fine, held, random)[:, shown], random)
-    variables = {name: (schema.DIMS, seen[:, :, index]) for index, name in enumerate(data.states)}
-    variables |= {name: (schema.DIMS, values[:, shown]) for name, values in held.items()}
+    columns = {name: seen[:, :, index] for index, name in enumerate(data.states)}
+    titles = {removal_of(species): column for species, column in method.options.removed.items()}
+    for name, values in held.items():
+        if name != "time":
+            columns[titles.get(name, name)] = as_given(method.equations, name, values[:, shown])
+    variables = {name: (schema.DIMS, values) for name, values in columns.items()}
     return xr.Dataset(variables, {"run": np.arange(len(starts)), "time": times})
+
+
+def _extinction_levels(method: Method, given: Mapping[str, float]) -> np.ndarray:
+    """A count with sampling noise can be zero while animals remain, and so sets no level."""
+    data = method.data
+    is_whole = (np.nansum(data.counts % 1, axis=0) == 0) & data.observed
+    levels = 0.5 * is_whole * (method.options.noise not in COUNT_NOISES)
+    for name, level in given.items():
+        index = data.states.index(choose("species", name, data.species))
+        levels[index] = Parameter(at_least=0).checked(f"the extinction level of {name}", level)
+    return levels
 
 
 def _plausible_parameters(
@@ -89,7 +129,7 @@ def forecast(
     uncertainty: Uncertainty,
     times: Any,
     label: Any,
-    covariates: Mapping[str, Any],
+    scenario: Scenario,
     draws: int,
     seed: int,
 ) -> xr.Dataset:
@@ -103,13 +143,18 @@ def forecast(
         raise InputError(
             f"forecast times must rise, and come after the last fitted time, {run.time[-1]:g}"
         )
-    future = _given(data, covariates, (draws, len(times)))
-    if lacking := [name for name in run.covariates if name not in future]:
+    future = _given(process.method, scenario, (draws, len(times)))
+    future = {name: np.full((draws, len(times)), v) for name, v in run.treatment.items()} | future
+    if "time" in run.covariates:
+        future.setdefault("time", np.tile(times, (draws, 1)))
+    if lacking := [name for name in data.held if name not in future]:
         raise InputError(f"a forecast needs the future values of {lacking[0]}, in `covariates=`")
+    last = {name: run.covariate_at(name, run.time[-1:]) for name in run.covariates}
     held = {
-        name: np.insert(future[name], 0, run.covariate_at(name, run.time[-1:]), axis=1)
-        for name in future
+        name: np.insert(future.get(name, np.zeros((draws, len(times)))), 0, last.get(name, 0), 1)
+        for name in last | future
     }
+    levels = _extinction_levels(process.method, scenario.extinct_below)
 
     random = np.random.default_rng(valid_seed(seed))
     values, logs = _plausible_parameters(uncertainty, draws, random), []
@@ -119,11 +164,14 @@ def forecast(
         logs.append(random.multivariate_normal(mean, covariance, check_valid="ignore"))
     is_extinct = (run.counts[-1] == 0) & (not process.method.noises)
     varied, starts = replace(process, values=values), np.where(is_extinct, 0.0, np.exp(logs))
-    states = varied.paths(starts, np.append(run.time[-1], times), held, random)[:, 1:]
+    states = varied.paths(starts, np.append(run.time[-1], times), held, random, levels)[:, 1:]
     variables = {}
     for name, sample in (("", states), ("_observed", varied.observed(states, random))):
         bands = np.quantile(sample, [0.5, 0.025, 0.975], axis=0, method="nearest")
         for column, state in enumerate(data.states):
             for suffix, band in zip(("", "_lower", "_upper"), bands, strict=True):
                 variables[state + name + suffix] = ("time", band[:, column])
+    has_been_lost = np.maximum.accumulate(states == 0, axis=1).mean(axis=0)
+    for name in data.species:
+        variables[f"{name}_extinct"] = ("time", has_been_lost[:, data.states.index(name)])
     return xr.Dataset(variables, {"time": times})

@@ -3,11 +3,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 
+from lvfit.core.devices import in_double_precision
 from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.equations import roots, stability
 from lvfit.equations.model import Equations
+from lvfit.inference.data import Data
 from lvfit.inference.uncertainty import quantities
 from lvfit.inference.uncertainty.profile import Uncertainty
 
@@ -45,3 +48,16 @@ def regime(model: Equations, uncertainty: Uncertainty) -> str:
     if uncertainty.end(instability, -1 if centre > 0 else 1, 0.0) is None:
         return UNDECIDED
     return LIMIT_CYCLE if centre > 0 else NOISE_SUSTAINED if values.imag.any() else NO_CYCLES
+
+
+def swings(model: Equations, data: Data, vary: str) -> pd.DataFrame:
+    rows = []
+    for run in data.runs:
+        means = {name: values[:-1].mean() for name, values in run.covariates.items()}
+        here = model.with_inputs(**means | run.treatment)
+        with in_double_precision():
+            value = here.value_now(vary) if vary in model.declared else means.get(vary, np.nan)
+        counts = data.of_species(run)[len(run) // 3 :, 0]
+        if np.isfinite(counts).any():
+            rows.append((run.label, float(value), *np.nanquantile(counts, [0.05, 0.5, 0.95])))
+    return pd.DataFrame(rows, columns=["run", "value", "low", "median", "high"]).set_index("run")

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lvfit.equations.dynamics import TIME
-from lvfit.inference.data import Run
 from lvfit.inference.diagnostics.states import FittedProcess
+from lvfit.inference.runs import Run
 
 REPLICATES = 50
 MOST_RUNS = 10
@@ -30,7 +30,7 @@ def _sampled_runs(
 ) -> list[tuple[int, Run, np.ndarray]]:
     """Runs, longest first, each with its index and its times on a clock that all share."""
     data, has_clock = process.method.data, TIME in process.method.equations.inputs
-    every = 1 if data.mean_covariates else max(1, int(period / ROWS_A_CYCLE / data.spacing))
+    every = 1 if data.is_driven else max(1, int(period / ROWS_A_CYCLE / data.spacing))
     chosen: list[tuple[int, Run, np.ndarray]] = []
     times = np.empty(0)
     # A run that died out counts as a whole one. Choosing survivors would favour small swings.
@@ -60,13 +60,10 @@ def replicated(process: FittedProcess, period: float, skipped: int) -> list[Repl
     runs = _sampled_runs(process, period, skipped)
     times = np.unique(np.concatenate([clock for _, _, clock in runs]))
     starts = np.repeat([_first_states(process, index) for index, _, _ in runs], REPLICATES, axis=0)
+    inputs = [process.inputs_like(run, times + run.time[0] - clock[0]) for _, run, clock in runs]
     covariates = {
-        name: np.repeat(
-            [run.covariate_at(name, times + run.time[0] - clock[0]) for _, run, clock in runs],
-            REPLICATES,
-            axis=0,
-        )
-        for name in data.mean_covariates
+        name: np.repeat([one.get(name, 0 * times) for one in inputs], REPLICATES, axis=0)
+        for name in sorted(set().union(*inputs))
     }
     seen = process.observed(process.paths(starts, times, covariates, random), random)
     columns = [i for i, name in enumerate(data.states) if name in data.species and data.observed[i]]

@@ -10,13 +10,16 @@ from scipy import stats
 
 from lvfit.equations import stochastic
 from lvfit.equations.model import Equations
+from lvfit.equations.removals import LEAST_LEFT, removal_of, share_of
 from lvfit.inference.likelihoods.kalman import Track
 from lvfit.inference.likelihoods.method import Method, model_at
 from lvfit.inference.likelihoods.noise import COUNT_NOISES, LEAST_ERROR
+from lvfit.inference.runs import Run
 from lvfit.series import schema
 from lvfit.series.runs import Rows, joined
 
 Z95 = float(stats.norm.ppf(0.975))
+BAND_RUNS, BAND_TIMES = 500, 300
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class FittedProcess:
 
     @property
     def model(self) -> Equations:
-        return model_at(self.method.equations, self.values, self.method.data.mean_covariates)
+        return model_at(self.method.equations, self.values, self.method.data.held)
 
     def track(self, run: int) -> Track:
         return self.method.track(self.values, run, self.stride / 2)
@@ -85,12 +88,44 @@ class FittedProcess:
         times: np.ndarray,
         covariates: Mapping[str, np.ndarray],
         random: np.random.Generator,
+        extinct_below: Any = 0.0,
     ) -> np.ndarray:
         """Runs of the fitted stochastic model, shape (run, time, state)."""
         noise = self._levels("demographic"), self._levels("environmental")
         return stochastic.paths(
-            self.method.equations, self.values, starts, times, *noise, random, covariates
+            self.method.equations,
+            self.values,
+            starts,
+            times,
+            *noise,
+            random,
+            covariates,
+            extinct_below,
         )
+
+    def inputs_like(self, run: Run, times: np.ndarray) -> dict[str, np.ndarray]:
+        """For a copy of a run. It loses the same shares, since real harvests follow the counts."""
+        found = {name: run.covariate_at(name, times) for name in run.covariates}
+        for index, name in enumerate(self.method.data.states):
+            seen = run.counts[:, index] > 0
+            if removal_of(name) in found and seen.any():
+                counts = np.interp(times, run.time[seen], run.counts[seen, index])
+                found[share_of(name)] = (found[removal_of(name)] / counts).clip(0, 1 - LEAST_LEFT)
+                found[removal_of(name)] = np.minimum(found[removal_of(name)], 0)
+        return found
+
+    def predictive(self) -> tuple[np.ndarray, ...]:
+        """Times over the first run, its solution without noise, and a 95% band for its counts."""
+        run, random = self.method.data.runs[0], np.random.default_rng(0)
+        times = np.linspace(run.time[0], run.time[-1], BAND_TIMES)
+        times = np.union1d(times, run.time) if self.method.data.is_driven else times
+        inputs = {n: np.tile(v, (BAND_RUNS, 1)) for n, v in self.inputs_like(run, times).items()}
+        starts = np.tile(np.exp(self.track(0).filtered[0]), (BAND_RUNS, 1))
+        is_noisy = np.arange(BAND_RUNS)[:, None] > 0
+        noise = (is_noisy * self._levels(role) for role in ("demographic", "environmental"))
+        equations = self.method.equations
+        paths = stochastic.paths(equations, self.values, starts, times, *noise, random, inputs)  # type: ignore[arg-type]
+        return times, paths[0], *np.quantile(self.observed(paths[1:], random), [0.025, 0.975], 0)
 
     def observed(self, states: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """`states` with the fitted observation error."""

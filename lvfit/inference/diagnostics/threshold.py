@@ -1,23 +1,31 @@
 """What the likelihood says about the Hopf threshold: found, none or unidentified."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lvfit.core.estimates import Threshold
 from lvfit.core.text import number
 from lvfit.equations.thresholds import inverse_threshold_near
+from lvfit.inference.diagnostics.inverse import NO_UPPER_BOUND, from_inverse
+from lvfit.inference.diagnostics.search import ThresholdSearch, needs_search
 from lvfit.inference.likelihoods.method import Method, model_at
-from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.uncertainty.profile import Uncertainty
 from lvfit.inference.uncertainty.quantities import Quantity, of_parameters
 
-NO_UPPER_BOUND = "the data set no upper bound"
 NO_SATURATION = f"{NO_UPPER_BOUND}, as when they allow predators that never saturate"
+POINTS = 8  # Of a profile that is shown.
 
 
-def _inverse(method: Method, objective: Objective, point: np.ndarray) -> Quantity:
-    model = model_at(method.equations, objective.values(point), method.data.mean_covariates)
+def inverse_of(method: Method, uncertainty: Uncertainty) -> Quantity:
+    """One over the threshold of the equations as written."""
+    if needs_search(method):
+        return ThresholdSearch(method, uncertainty).inverse()
+    objective, point = uncertainty.optimum.objective, uncertainty.optimum.point
+    model = model_at(method.equations, objective.values(point), method.data.held)
     return of_parameters(
         objective, model.flat_names, inverse_threshold_near(model, method.options.vary)
     )
@@ -25,7 +33,9 @@ def _inverse(method: Method, objective: Objective, point: np.ndarray) -> Quantit
 
 def threshold(method: Method, uncertainty: Uncertainty) -> Threshold:
     """From the profile of one over the threshold, which is zero where it moves off to infinity."""
-    equations, name, held = method.equations, method.options.vary, method.data.mean_covariates
+    if needs_search(method):
+        return ThresholdSearch(method, uncertainty).threshold()
+    equations, name, held = method.equations, method.options.vary, method.data.held
     optimum, direct = uncertainty.optimum, equations.has_formula_for(name)
     at_best = model_at(equations, optimum.values, held).hopf(
         name if name in equations.declared else None
@@ -40,7 +50,7 @@ def threshold(method: Method, uncertainty: Uncertainty) -> Threshold:
                 f"it lies at {number(at_best.estimate)}, and only a positive one gets an interval"
             ),
         )
-    inverse = _inverse(method, optimum.objective, optimum.point)
+    inverse = inverse_of(method, uncertainty)
     centre, gradient = inverse(optimum.point)
     if not gradient.any():
         if centre > 0:
@@ -60,18 +70,39 @@ def threshold(method: Method, uncertainty: Uncertainty) -> Threshold:
     )
 
 
-def from_inverse(
-    uncertainty: Uncertainty, inverse: Quantity, name: str, if_open: str, least: float = 0.0
-) -> Threshold | None:
-    """From the profile of one over the threshold. None if the data rule out any threshold."""
-    centre = inverse(uncertainty.optimum.point)[0]
-    unknown = Threshold(parameter=name, status="unidentified")
-    highest = uncertainty.end(inverse, 1, np.inf)
-    if highest is not None and highest <= 0:
+def threshold_near(
+    method: Method, uncertainty: Uncertainty
+) -> Callable[[Mapping[str, Any]], float] | None:
+    """The threshold at values near the optimum, or infinity. None if it is not defined."""
+    if needs_search(method):
+        return ThresholdSearch(method, uncertainty).hopf_at
+    model = model_at(method.equations, uncertainty.optimum.values, method.data.held)
+    if method.options.vary not in model.declared or not model.is_autonomous:
         return None
-    lowest = uncertainty.end(inverse, -1, least) if centre > 0 else None
-    if highest is None:
-        return replace(unknown, upper=lowest and 1 / lowest, reason="the data set no lower bound")
-    if lowest is None:
-        return replace(unknown, lower=1 / highest, reason=if_open)
-    return Threshold(1 / centre, 1 / highest, 1 / lowest, name)
+    inverse_at = inverse_threshold_near(model, method.options.vary)
+
+    def at(values: Mapping[str, Any]) -> float:
+        inverse = inverse_at(np.array([values[name] for name in model.flat_names], float))[0]
+        return 1 / inverse if inverse > 0 else np.inf
+
+    return at
+
+
+def threshold_profile(search: ThresholdSearch, found: Threshold, is_flexible: bool) -> pd.Series:
+    """About the bounds that were `found`, or else about the best fit, or from the counts upward."""
+    method, uncertainty, heights = search.method, search.uncertainty, {}
+    if is_flexible or threshold_near(method, uncertainty):
+        inverse = search.inverse() if is_flexible else inverse_of(method, uncertainty)
+        centre, gradient = inverse(uncertainty.optimum.point)
+        if found.lower and not search.axis.unit:
+            values = np.geomspace(
+                0.7 * found.lower, 1.4 * (found.upper or 15 * found.lower), POINTS
+            )
+        elif centre > 0 and (found.status != "unidentified" or search.capacity is None):
+            values = np.geomspace(0.4, 2.5, POINTS) / centre
+        else:
+            values = np.geomspace(1.5, 100, POINTS) * search.scale
+        if np.isfinite(centre) and gradient.any():
+            heights = uncertainty.deviances(inverse, 1 / values)
+    points = {search.in_own_units(1 / at): -d / 2 for at, d in heights.items() if at > 0}
+    return pd.Series(points, name="log_likelihood", dtype=float).sort_index()

@@ -13,6 +13,7 @@ from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.core.text import number
 from lvfit.equations.departures import Flexible, centre_name
 from lvfit.inference.form.flexible_fit import FlexibleFit
+from lvfit.inference.likelihoods.trials import suit_trials
 
 WIDE = 0.15  # A half-width, relative to the estimate.
 MULTIPLES = (2, 4, 8, 16)  # Of the data.
@@ -106,14 +107,13 @@ def half_width(found: Estimate) -> float:
 def _allows_trials(fit: FlexibleFit) -> bool:
     equations = fit.equations
     has_kills = "kills" in dict(equations.layout.actors)
-    return (
-        has_kills and len(equations.states) == len(equations.species) == 2 and not equations.inputs
-    )
+    return has_kills and suit_trials(equations)
 
 
 def plans(fit: FlexibleFit, present: Threshold) -> list[Plan]:
     """More of the same data, feeding trials, a known capacity, and all three. None if it is narrow.
 
+    `present` is the fit's `unscaled` threshold.
     A plan is left out unless it narrows the interval by a fifth, but for the last.
     """
     if half_width(present) <= WIDE or present.lower is None:
@@ -132,7 +132,7 @@ def plans(fit: FlexibleFit, present: Threshold) -> list[Plan]:
         design, information = outlook.trials()
         additions.append(({"trials": design}, information))
     capacity, free = fit.equations.layout.capacity, [u.name for u in outlook.objective.free]
-    if capacity in free:
+    if capacity in free and capacity == fit.method.options.vary:
         axis = np.array(free) == capacity
         additions.append(({"known": capacity}, np.diag(1e6 * axis * np.diag(outlook.data))))
     found = [plan | {"expected": outlook.expected(outlook.data + more)} for plan, more in additions]
@@ -141,7 +141,7 @@ def plans(fit: FlexibleFit, present: Threshold) -> list[Plan]:
         together = {key: value for plan, _ in additions for key, value in plan.items()}
         information = outlook.data + sum(more for _, more in additions)
         found.append(together | {"expected": outlook.expected(information)})
-    return [plan | {"expected": plan["expected"].to_dict()} for plan in found]
+    return [plan | {"expected": fit.rescaled(plan["expected"]).to_dict()} for plan in found]
 
 
 def described(plan: Plan) -> str:

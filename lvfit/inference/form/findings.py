@@ -1,20 +1,22 @@
 """From the form's optimum to all that a fit reports about the system's threshold."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import xarray as xr
 
 from lvfit.core.estimates import Threshold
+from lvfit.equations.continuation import NOT_AUTONOMOUS
 from lvfit.inference.diagnostics.checks import Verdict, as_check, checked
+from lvfit.inference.diagnostics.search import ThresholdSearch
 from lvfit.inference.diagnostics.states import FittedProcess
 from lvfit.inference.form import advice, flexible_fit, rates
 from lvfit.inference.form.advice import Plan
 from lvfit.inference.form.flexible_fit import FlexibleFit
 from lvfit.inference.likelihoods.method import Method
 from lvfit.inference.optimise.search import Optimum
-from lvfit.inference.uncertainty.profile import settled
+from lvfit.inference.uncertainty.profile import Uncertainty, settled
 from lvfit.series.trials import Trials
 
 CONFLICT = 4.0  # Standard deviations between a slope and its prior.
@@ -31,6 +33,7 @@ class Findings:
     departures: Sequence[dict[str, Any]] = ()
     advice: Sequence[Plan] = ()
     notes: Sequence[str] = ()
+    by_label: Mapping[str, Threshold] = field(default_factory=dict)
 
 
 def verdict_on(method: Method, optimum: Optimum, series: xr.Dataset) -> Verdict:
@@ -78,6 +81,16 @@ def _departure_notes(departures: Sequence[dict[str, Any]], together: bool) -> li
     return ["The rates depart from their form, but the data cannot tell which."] * together
 
 
+def _with_labels(found: Findings, search: ThresholdSearch) -> Findings:
+    if found.verdict.fault or found.threshold.reason == NOT_AUTONOMOUS:
+        return found
+    is_searched = search.method.options.vary in (*search.equations.declared, *search.held)
+    each = search.by_label() if is_searched else {}
+    notes = search.notes(found.threshold) if search.held and is_searched else []
+    by_label = {label: found.verdict.applied_to(one) for label, one in each.items()}
+    return replace(found, by_label=by_label, notes=[*notes, *found.notes])
+
+
 def findings(
     method: Method,
     trials: Trials | None,
@@ -91,22 +104,25 @@ def findings(
     """Where the form sets no bound on the threshold, freer rates set none either."""
     if assume_form or of_form.lower is None and of_form.upper is None:
         verdict = verdict_on(method, optimum, series) if check else Verdict()
-        return Findings(verdict.applied_to(of_form), verdict.applied_to(of_form), verdict)
+        as_written = Findings(verdict.applied_to(of_form), verdict.applied_to(of_form), verdict)
+        return _with_labels(as_written, ThresholdSearch(method, Uncertainty(optimum)))
     first = flexible_fit.fitted(method, trials, optimum)
     verdict = _verdict_on_flexible(first, series) if check else Verdict()
     assuming_form = replace(verdict, shortage="").applied_to(of_form)
     if verdict.fault:
         return Findings(assuming_form, assuming_form, verdict)
     uncertainty, found = settled(
-        first.uncertainty, lambda latest: replace(first, uncertainty=latest).threshold()
+        first.uncertainty, lambda latest: replace(first, uncertainty=latest).unscaled()
     )
-    fit, found = replace(first, uncertainty=uncertainty), verdict.applied_to(found)
+    fit, unscaled = replace(first, uncertainty=uncertainty), verdict.applied_to(found)
+    found = fit.rescaled(unscaled)
     if method.equations.closure_error:
         note = "The threshold's interval allows for the error of the closures."
         return Findings(found, assuming_form, verdict, fit, notes=[note])
     if not uncertainty.optimum.converged:
         return Findings(found, assuming_form, verdict)
-    curves, plans = rates.curves(fit, optimum.values), advice.plans(fit, found)
+    curves, plans = rates.curves(fit, optimum.values), advice.plans(fit, unscaled)
     departures, together = rates.departing(fit, curves)
     notes = [*_departure_notes(departures, bool(together)), *map(advice.described, plans)]
-    return Findings(found, assuming_form, verdict, fit, curves, departures, plans, notes)
+    complete = Findings(found, assuming_form, verdict, fit, curves, departures, plans, notes)
+    return _with_labels(complete, fit)

@@ -1,6 +1,6 @@
 """Which departures each rate gets, and their priors, from how the form's rates behave."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -38,13 +38,13 @@ PROBES = 4
 
 
 @kernel_for
-def _elasticity_kernel(parameter: str) -> Kernel:
+def _elasticity_kernel(parameter: str | None) -> Kernel:
     def elasticities(model: Equations, logs: Any) -> dict[str, Any]:
         """Of each rate, by each state and then by the parameter."""
 
         def log_rates(point: Any) -> dict[str, Any]:
-            value = getattr(model, parameter) * jnp.exp(point[-1])
-            events = model.with_values(**{parameter: value}).rates(list(jnp.exp(point[:-1])))
+            moved = {parameter: getattr(model, parameter) * jnp.exp(point[-1])} if parameter else {}
+            events = model.with_values(**moved).rates(list(jnp.exp(point[:-1])))
             return {name: jnp.log(jnp.abs(one.rate) + 1e-300) for name, one in events.items()}
 
         return jax.vmap(jax.jacfwd(log_rates))(logs)
@@ -67,7 +67,7 @@ def _changed_states(model: Equations) -> dict[str, tuple[str, ...]]:
 class _Rates:
     """The form's rates, probed at a few states about the centre."""
 
-    def __init__(self, model: Equations, centres: np.ndarray, vary: str) -> None:
+    def __init__(self, model: Equations, centres: np.ndarray, vary: str | None) -> None:
         logs = np.log(centres) + np.random.default_rng(0).normal(0, 0.5, (PROBES, len(centres)))
         found = _elasticity_kernel(vary)(as_arrays(model), np.pad(logs, ((0, 0), (0, 1))))
         self.states, self.changes = model.states, _changed_states(model)
@@ -133,16 +133,21 @@ def _terms(
 
 
 def layout_for(
-    model: Equations, centres: np.ndarray, vary: str, tallied: Collection[str] | None
+    model: Equations, centres: np.ndarray, moved: Sequence[str], tallied: Collection[str] | None
 ) -> Layout:
     """`tallied` are the events that the likelihood sees one by one, or None if it sees counts.
 
+    The first of the `moved` parameters that is a carrying capacity carries departures along.
     No parameter of `model` may lie at a limit, where a rate would hide what it depends on.
     """
-    rates, priors = _Rates(model, centres, vary), COUNTS_ALONE if tallied is None else WITH_TALLIES
-    crowded = next(filter(rates.is_capacity_of, model.states), None)
+    priors = COUNTS_ALONE if tallied is None else WITH_TALLIES
+    for vary in moved or (None,):
+        rates = _Rates(model, centres, vary)
+        if crowded := next(filter(rates.is_capacity_of, model.states), None):
+            break
     scaled = rates.private_events(crowded) if crowded else ()
     waiting = [event for event in rates.changes if tallied is None or event in tallied]
+    waiting = [event for event in waiting if event not in model.exact_events]
     actors = tuple((event, [None, *rates.drivers(event)][-1]) for event in waiting)
     departures: list[Departure] = []
     while waiting:
@@ -160,9 +165,9 @@ def layout_for(
     return Layout(tuple(departures), vary if crowded else None, crowded, scaled, actors)
 
 
-def closure_layout(model: Equations, centres: np.ndarray, vary: str) -> Layout:
+def closure_layout(model: Equations, centres: np.ndarray) -> Layout:
     """An error in each closure's elasticity by each species, of sd `closure_error`."""
-    rates, sd = _Rates(model, centres, vary), model.closure_error
+    rates, sd = _Rates(model, centres, None), model.closure_error
     return Layout(
         tuple(
             Departure((event,), ((species, 1),), sd, "closure")

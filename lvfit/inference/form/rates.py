@@ -12,7 +12,8 @@ from jax import Array
 from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.equations.departures import Flexible, centre_name
 from lvfit.inference.form.flexible_fit import FlexibleFit
-from lvfit.inference.likelihoods.events import TURNOVER, Events, with_turnover
+from lvfit.inference.likelihoods.events import TURNOVER, Events
+from lvfit.inference.likelihoods.tallies import with_turnover
 
 POINTS = 21
 BINS = 10
@@ -26,7 +27,7 @@ Curve = dict[str, Any]
 def _log_rates_kernel(equations: type[Flexible]) -> Kernel:
     def log_rates(vector: Array, states: Array, inputs: dict[str, Array]) -> Any:
         def at(state: Array, held: dict[str, Array]) -> dict[str, Array]:
-            model = equations.from_vector(vector).with_inputs(**held)
+            model = equations.from_vector(vector).with_inputs(**held).snapshot()
             events = model.rates(list(state)) | with_turnover(model, vector[-1], list(state))
             return {name: jnp.log(events[name].rate) for name, _ in equations.layout.actors}
 
@@ -58,7 +59,7 @@ def curves(fit: FlexibleFit, of_form: Mapping[str, float]) -> list[Curve]:
     equations, uncertainty, names = fit.equations, fit.uncertainty, _names(fit)
     optimum, values = uncertainty.optimum, fit.values
     textbook = values | dict.fromkeys(equations.coefficients, 0.0) | dict(of_form)
-    held = {name: np.full(POINTS, value) for name, value in fit.method.data.mean_covariates.items()}
+    held = {name: np.full(POINTS, value) for name, value in fit.method.data.held.items()}
     kernel, found = _log_rates_kernel(equations), []
     for species in equations.species:
         states = np.tile([values[centre_name(name)] for name in equations.states], (POINTS, 1))

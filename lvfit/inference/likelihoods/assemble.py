@@ -17,17 +17,20 @@ from jax import Array
 from lvfit.core.devices import local_devices
 from lvfit.core.errors import InputError, choose
 from lvfit.core.text import counted
+from lvfit.equations.drivers import LABEL, drivers_of
 from lvfit.equations.model import Equations
-from lvfit.inference.data import Data, prepare
+from lvfit.inference.data import Data
+from lvfit.inference.inputs import effect_sizes
 from lvfit.inference.likelihoods import starts
 from lvfit.inference.likelihoods import trials as feeding
-from lvfit.inference.likelihoods.events import tallied_changes
 from lvfit.inference.likelihoods.method import Method
 from lvfit.inference.likelihoods.noise import COUNT_NOISES, NOISES
+from lvfit.inference.likelihoods.tallies import tallied_changes
 from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.optimise.terms import Settings, Term
 from lvfit.inference.optimise.unknowns import Unknown, checked_values, of_parameters
 from lvfit.inference.options import Options
+from lvfit.inference.prepare import prepare
 from lvfit.series.trials import Trials
 
 
@@ -42,15 +45,15 @@ def methods() -> dict[str, type[Method]]:
 
 def prepared(equations: type[Equations], series: xr.Dataset, options: Options) -> Data:
     tallies = sorted({"kills", *tallied_changes(equations), *equations.auxiliary})
-    return prepare(
-        equations, equations.completed(series), tallies, options.pool, options.drop_zeros
-    )
+    return prepare(equations, equations.completed(series), tallies, options)
 
 
 def _why_not(method: Method) -> str | None:
     asked = method.options
     if asked.kills and not method.takes_kills:
         return "a joint fit with kill tallies needs the filter"
+    if asked.kill_rate and not method.noises:
+        return "observed kill rates need a method that allows for error"
     if not method.noises and (asked.noise or asked.shared_sigma or asked.drop_zeros):
         return "it takes counts as exact, so options for their error do not apply"
     if asked.noise and asked.noise not in method.noises:
@@ -63,6 +66,7 @@ def chosen_method(
     equations: type[Equations], data: Data, asked: Options
 ) -> tuple[Method, list[str]]:
     """Settle the method and the noise, and say why wherever a choice was made."""
+    data = replace(data, effect_sizes=effect_sizes(equations, data.runs, asked.fix))
     if asked.noise is not None:
         choose("noise", asked.noise, NOISES)
     if asked.kills and "kills" not in data.runs[0].tallies:
@@ -101,11 +105,25 @@ def prior_term(equations: type[Equations]) -> Term:
     return Term(_log_prior, equations, names, one_row, one_row, scalar=False, is_penalty=True)
 
 
+def _exclusive(method: Method, term: Term) -> dict[str, tuple[str, np.ndarray]]:
+    """The rows of each label's parameter, where a run keeps its label.
+
+    The first label's is left out, since flexible rates tie every row to it.
+    """
+    found: dict[str, tuple[str, np.ndarray]] = {}
+    for one in (one for one in drivers_of(method.equations) if one.kind == LABEL):
+        if all(one.column in run.treatment for run in method.data.runs):
+            labels = term.columns["covariates"][one.column]
+            found |= {n: (one.parameter, labels == i) for i, n in enumerate(one.names) if i}
+    return found
+
+
 def build(method: Method, trials: Trials | None, guess: Mapping[str, float]) -> Objective:
     """`guess` only sets the scale of the coordinates."""
     equations = method.equations
     terms, unknowns, unused, observations = method.parts(guess)
-    unknowns = of_parameters(equations.declared, guess) + unknowns
+    unknowns = of_parameters(equations.declared, {**guess, **method.data.effect_sizes}) + unknowns
+    terms = [replace(term, exclusive=_exclusive(method, term)) for term in terms]
     if trials is not None:
         terms.append(feeding.term(equations, trials, feeding.noise_for(trials, None)))
         unknowns.append(Unknown(feeding.DISPERSION, "deviation", 0.2))

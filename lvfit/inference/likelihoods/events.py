@@ -6,7 +6,6 @@ It assumes exact counts, and steps so short that the rates hardly change within 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
-from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -16,11 +15,13 @@ import pandas as pd
 from jax import Array
 from scipy.special import gammaln, xlogy
 
-from lvfit.core.kernels import Kernel, in_batches, kernel_for, once
-from lvfit.equations.dynamics import TIME, Event, event, summed
+from lvfit.core.kernels import Kernel, in_batches, kernel_for
+from lvfit.equations.dynamics import TIME, Event, summed
 from lvfit.equations.model import Equations
+from lvfit.equations.removals import by_state, removal_of
 from lvfit.inference.likelihoods import serial
 from lvfit.inference.likelihoods.method import Method, Parts
+from lvfit.inference.likelihoods.tallies import tallied_changes, with_turnover
 from lvfit.inference.optimise.lbfgs import minimise
 from lvfit.inference.optimise.search import ROUGHLY, Optimum, polish
 from lvfit.inference.optimise.terms import Settings, Term
@@ -34,42 +35,6 @@ BINS_AN_SD = 12  # Of a log count. The information lost within bins is 1 part in
 MEMORY = 1 / 16  # Of a cycle: how long noise may go on affecting events.
 
 
-def with_turnover(model: Equations, turnover: Any, state: list[Any]) -> dict[str, Event]:
-    """The first species may also die at a rate `turnover` that further births make up for."""
-    events, prey = (
-        {name: one for name, one in model.rates(state).items() if one.random},
-        model.species[0],
-    )
-    if f"{prey}_births" in events:
-        events.setdefault(f"{prey}_deaths", event(0.0, **{prey: -1}))
-        extra = turnover * state[model.states.index(prey)]
-        for name in (f"{prey}_births", f"{prey}_deaths"):
-            events[name] = events[name]._replace(rate=events[name].rate + extra)
-    return events
-
-
-@once
-def tallied_changes(equations: type[Equations]) -> dict[str, dict[str, float]]:
-    """For each tally, what one event does to each state. NaN where that is no constant."""
-    found = {}
-
-    def look(vector: Array) -> None:
-        inputs = dict.fromkeys(equations.inputs, vector[0])
-        model, state = (
-            equations.from_vector(vector).with_inputs(**inputs),
-            [vector[0]] * len(equations.states),
-        )
-        model.drift(state)
-        for name, one in with_turnover(model, vector[0], state).items():
-            found[name] = {
-                key: float(v) if isinstance(v, Real) else np.nan for key, v in one.changes.items()
-            }
-
-    with jax.enable_x64(True):
-        jax.eval_shape(look, np.ones(len(equations.flat_names) + 1))
-    return dict(sorted(found.items()))
-
-
 def _rates(equations: type[Equations], values: Any, counts: Any, inputs: Any) -> dict[str, Event]:
     model = equations.from_vector(values).with_inputs(**inputs)
     return with_turnover(model, values[len(equations.flat_names)], model.state_from(counts, inputs))
@@ -77,12 +42,12 @@ def _rates(equations: type[Equations], values: Any, counts: Any, inputs: Any) ->
 
 def pointwise(equations: type[Equations], values: Any, columns: Any, settings: Settings) -> Array:
     def of_step(step: dict[str, Any]) -> Array:
-        events, parts = _rates(equations, values, step["counts"], step["inputs"]), []
+        events, parts = _rates(equations, values, step["counts"], step["covariates"]), []
         for name, seen in step["tallies"].items():
             rate = events[name].rate
             if (shift := settings.get(f"shift of {name}")) is not None:
                 moved = [jnp.maximum(n + shift[i], n / 2) for i, n in enumerate(step["counts"])]
-                rate = _rates(equations, values, moved, step["inputs"])[name].rate
+                rate = _rates(equations, values, moved, step["covariates"])[name].rate
             parts.append(
                 seen * jnp.log(jnp.where(seen > 0, rate, 1.0))
                 - events[name].rate * step["exposure"]
@@ -118,7 +83,14 @@ def _merged(
     labels = steps.groupby(list(bins.T)).ngroup().to_numpy()
     merged, weights = steps.groupby(labels).sum(), steps["exposure"].to_numpy()
     totals = np.column_stack([np.bincount(labels, weights * column) for column in conditions.T])
-    return totals / merged[["exposure"]].to_numpy(), merged, np.arange(len(merged))
+    # A mean of equal values must stay exact, since it may be a label's index.
+    first = conditions[np.unique(labels, return_index=True)[1]]
+    means = totals / merged[["exposure"]].to_numpy()
+    return (
+        np.where(np.isclose(means, first, 1e-13, 0), first, means),
+        merged,
+        np.arange(len(merged)),
+    )
 
 
 class Events(Method):
@@ -148,9 +120,10 @@ class Events(Method):
                 for name, change in changes.items()
                 if species in change
             ]
-            seen = np.concatenate(list(map(np.diff, counts))) - tallies.get(
-                f"{species}_adjusted", 0
-            )
+            seen = np.concatenate(list(map(np.diff, counts)))
+            seen -= tallies.get(f"{species}_adjusted", 0)
+            if removal_of(species) in data.runs[0].covariates:
+                seen += np.concatenate([r.covariates[removal_of(species)][:-1] for r in data.runs])
             if not np.allclose(seen, sum(moves), rtol=0, atol=1e-6):
                 return f"the {species} counts do not follow from the tallies, so they carry error"
             if np.abs(moves).sum() > MOST_EVENTS_A_HEAD * sum(run[:-1].sum() for run in counts):
@@ -164,7 +137,7 @@ class Events(Method):
         states = len(self.data.states)
         columns = {
             "counts": list(conditions.T[:states]),
-            "inputs": dict(zip(self._inputs, conditions.T[states:], strict=True)),
+            "covariates": dict(zip(self._inputs, conditions.T[states:], strict=True)),
             "exposure": steps["exposure"].to_numpy(),
             "tallies": {
                 name: steps[name].to_numpy(float) for name in tallied_changes(self.equations)
@@ -195,12 +168,16 @@ class Events(Method):
     @cached_property
     def steps(self) -> Steps:
         data, names = self.data, tallied_changes(self.equations)
+        left = [run.counts.copy() for run in data.runs]
+        for run, counts in zip(data.runs, left, strict=True):
+            for index, removed in by_state(data.states, run.covariates).items():
+                counts[:, index] -= removed
         columns = (
-            [run.counts, *((run.tallies | run.covariates).get(n, run.time) for n in self._inputs)]
-            for run in data.runs
+            [counts, *((run.tallies | run.covariates).get(n, run.time) for n in self._inputs)]
+            for run, counts in zip(data.runs, left, strict=True)
         )
         conditions = np.concatenate([np.column_stack(of_run)[:-1] for of_run in columns])
-        by_run = [(run.counts[:-1] > 0).all(axis=1) for run in data.runs]
+        by_run = [(counts[:-1] > 0).all(axis=1) for counts in left]
         usable = np.concatenate(by_run)
         exposure = np.concatenate([np.diff(run.time) for run in data.runs])
         tallies = pd.DataFrame({n: self._tallies(n) for n in names} | {"exposure": exposure})

@@ -85,7 +85,10 @@ class Filter(Method):
             values += sum(int(np.isfinite(run.tallies["kills"][1:]).sum()) for run in data.runs)
 
         form = observations.form_of(self.equations, data, options.noise, options.kills)
-        settings = {"limits": data.detection_limits}
+        rates = observations.KillRates.of(self.equations, data)
+        form = form._replace(kill_rate=rates.noise)
+        names += [unknown.name for unknown in rates.unknowns]
+        settings = {"limits": data.detection_limits, **rates.settings}
         terms = [
             Term(
                 kalman.pointwise,
@@ -102,7 +105,7 @@ class Filter(Method):
             for group in _groups_of_runs(data)
         ]
         terms[0] = replace(terms[0], constant=_first_counts_density(data))
-        return Parts(terms, unknowns, unused, values)
+        return Parts(terms, [*unknowns, *rates.unknowns], unused, values + rates.observations)
 
     def noise_guesses(self) -> list[dict[str, float]]:
         """The second start puts every change in the counts down to the environment."""
@@ -123,6 +126,8 @@ class Filter(Method):
             return data
         is_sparse = np.isnan(data.counts[:, list(data.observed)]).mean() > 0.2
         every = int(np.nan_to_num(data.period / 25 / data.spacing))
+        if self.options.kill_rate:  # A sample might hold none.
+            return data
         keeps_all = every <= 1 or is_sparse or self.options.kills
         return (data if keeps_all else data.thinned(every)).head(SEARCH_ROWS)
 

@@ -1,7 +1,7 @@
 """A Kalman filter and smoother on the linear noise approximation, in log counts."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,11 +12,19 @@ from jax import Array
 from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.equations.dynamics import LOWEST_LOG, summed, value_and_partial
 from lvfit.equations.model import Equations
+from lvfit.equations.removals import by_state, share_left
 from lvfit.equations.stepping import advance
 from lvfit.inference.data import Data
 from lvfit.inference.likelihoods import observations
-from lvfit.inference.likelihoods.noise import COUNT_NOISES, LEAST_ERROR, LOG_2PI, Update, assimilate
-from lvfit.inference.likelihoods.observations import Structure, during
+from lvfit.inference.likelihoods.noise import (
+    COUNT_NOISES,
+    LEAST_ERROR,
+    LOG_2PI,
+    Noise,
+    Update,
+    assimilate,
+)
+from lvfit.inference.likelihoods.observations import KILL_RATE_ERROR, Structure, during
 from lvfit.inference.optimise.terms import REVERSE, Settings, padded, padded_length, row_by_row
 
 ROLES = ("demographic", "environmental", "sigma", "start", "spread")
@@ -32,9 +40,23 @@ class Belief(NamedTuple):
     def covariance(self, i: int, j: int) -> Any:
         return self.triangle[min(i, j), max(i, j)]
 
-    def updated(self, index: int, update: Update, applies: Array) -> "Belief":
+    def column(self, index: int) -> list[Any]:
+        return [self.covariance(index, other) for other in range(len(self.mean))]
+
+    def after_removal(self, index: int, removed: Any) -> "Belief":
+        """The lognormal whose mean is less by `removed`, with the same variance and correlations."""
+        variance = jnp.clip(self.covariance(index, index), 1e-12, 20)
+        left = share_left(self.mean[index] + variance / 2, removed)
+        after = jnp.log1p(jnp.expm1(variance) / left**2)
+        shift, scale = jnp.log(left) + (variance - after) / 2, jnp.sqrt(after / variance)
+        return Belief(
+            [mean + shift if n == index else mean for n, mean in enumerate(self.mean)],
+            {pair: c * scale ** pair.count(index) for pair, c in self.triangle.items()},
+        )
+
+    def updated(self, link: list[Any], update: Update, applies: Array) -> "Belief":
+        """`link` has the covariance of each state with what was observed."""
         gain, shrink = (jnp.where(applies, part, 0.0) for part in update[1:])
-        link = [self.covariance(index, other) for other in range(len(self.mean))]
         return Belief(
             [mean + c * gain for mean, c in zip(self.mean, link, strict=True)],
             {(i, j): c - link[i] * link[j] * shrink for (i, j), c in self.triangle.items()},
@@ -50,6 +72,8 @@ def unpack(form: Structure, values: Any) -> tuple[Equations, dict[str, Any]]:
     }
     if form.kills:
         roles[KILL_NOISE] = values[known + len(ROLES) * len(states)]
+    if form.kill_rate:
+        roles[KILL_RATE_ERROR] = values[known + len(ROLES) * len(states) + form.kills]
     return form.equations.from_vector(values), roles
 
 
@@ -141,9 +165,27 @@ def _count_kills(belief: Belief, kills: Array, dispersion: Array) -> tuple[Belie
     )
     total, miss = jnp.where(seen, total, 1.0), jnp.where(seen, kills, 0.0) - expected
     density = -(miss**2 / total + jnp.log(total) + LOG_2PI) / 2
-    mean, triangle = belief.updated(tally, Update(density, miss / total, 1 / total), seen)
+    update = Update(density, miss / total, 1 / total)
+    mean, triangle = belief.updated(belief.column(tally), update, seen)
     triangle = {pair: jnp.zeros(()) if tally in pair else c for pair, c in triangle.items()}
     return Belief([*mean[:-1], jnp.zeros(())], triangle), jnp.where(seen, density, 0.0)
+
+
+def _observe_kill_rate(
+    noise: Noise, model: Equations, belief: Belief, row: Any, sigma: Any, settings: Settings
+) -> tuple[Belief, Array]:
+    """With its log taken as linear in the log states."""
+    states, seen = range(len(model.states)), jnp.isfinite(row["kill_rate"])
+    rate = partial(observations.log_kill_rate, model, row)
+    pairs = [value_and_partial(rate, k)(belief.mean[: len(states)]) for k in states]
+    link = [
+        summed([pairs[k][1] * belief.covariance(k, j) for k in states])
+        for j in range(len(belief.mean))
+    ]
+    variance = summed([pairs[k][1] * link[k] for k in states])
+    observed, limit = jnp.where(seen, row["kill_rate"], 1.0), settings["least kill rate"]
+    update = assimilate(noise, observed, pairs[0][0], variance, sigma, limit)
+    return belief.updated(link, update, seen), jnp.where(seen, update.log_density, 0.0)
 
 
 def predict(
@@ -154,6 +196,8 @@ def predict(
     row: Any,
     settings: Settings,
 ) -> Belief:
+    for index, removed in by_state(model.states, row["covariates"]).items():
+        belief = belief.after_removal(index, removed)
     return advance(
         lambda t, now: moments(form, during(model, row, t), roles, now),
         lambda t, now: during(model, row, t).pace(now.mean[: len(model.states)]),
@@ -188,8 +232,14 @@ def run_filter(
             update = assimilate(
                 form.noise, jnp.where(applies, count, 1.0), *prior, settings["limits"][index]
             )
-            belief = belief.updated(index, update, applies)
+            belief = belief.updated(belief.column(index), update, applies)
             total += jnp.where(applies, update.log_density, 0.0)
+        if form.kill_rate:
+            sigma = roles[KILL_RATE_ERROR]
+            belief, density = _observe_kill_rate(
+                form.kill_rate, model, belief, row, sigma, settings
+            )
+            total += density
         return belief, (total, before, belief)
 
     start = _first_belief(form, roles, jax.tree.map(lambda column: column[0], columns))

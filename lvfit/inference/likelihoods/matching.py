@@ -46,7 +46,7 @@ def _misses_kernel(
 def _samples(equations: type[Equations], data: Data) -> dict[str, Any]:
     """Log states and their growth over short windows, at `POINTS` places. Zero where hidden."""
     levels, growth, states = [], [], len(data.states)
-    inputs = [name for name in equations.inputs if name in (TIME, *data.mean_covariates)]
+    inputs = [name for name in equations.inputs if name in (TIME, *data.held)]
     for run in data.head(50_000).runs:
         spacing, grid = evenly_spaced(run.time, run.time)
         columns = np.zeros((len(grid), states + len(inputs)))
@@ -58,12 +58,11 @@ def _samples(equations: type[Equations], data: Data) -> dict[str, Any]:
             elif data.observed[index]:
                 columns[:, index] = np.log(data.means[index])
         for index, name in enumerate(inputs, states):
-            columns[:, index] = (
-                grid if name == TIME else np.interp(grid, run.time[:-1], run.covariates[name][:-1])
-            )
+            columns[:, index] = grid if name == TIME else run.covariate_at(name, grid)
         window = int(np.clip(0.4 / data.frequency / spacing, 1, len(grid) - 1))
         area = np.cumsum(columns, axis=0) - columns / 2
         levels.append((area[window:] - area[:-window]) / window)
+        levels[-1][:, states:] = columns[window // 2 :][: len(levels[-1]), states:]
         growth.append((columns[window:, :states] - columns[:-window, :states]) / (window * spacing))
     chosen = np.linspace(0, sum(map(len, levels)) - 1, POINTS).astype(int)
     means, rates = np.concatenate(levels)[chosen], np.concatenate(growth)[chosen]
@@ -90,7 +89,10 @@ def matched_starts(
             for n, p in equations.declared.items()
         }
     )
-    unknowns, hidden = of_parameters(equations.declared, hints), ~np.array(data.observed)
+    unknowns, hidden = (
+        of_parameters(equations.declared, hints | dict(data.effect_sizes)),
+        ~np.array(data.observed),
+    )
     matched = [index for index, u in enumerate(unknowns) if u.name not in fixed and not u.in_array]
     vector = np.array([(hints | fixed)[name] for name in equations.flat_names], float)
     samples, size = _samples(equations, data), float(np.log(np.nanmean(data.means)))

@@ -3,22 +3,33 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
+from lvfit.core.errors import InputError
+from lvfit.equations.dynamics import LOWEST_LOG
 from lvfit.equations.model import Equations
-from lvfit.inference.data import Data, Run
+from lvfit.inference.data import Data
 from lvfit.inference.likelihoods.noise import Noise
+from lvfit.inference.likelihoods.tallies import tallied_changes
 from lvfit.inference.optimise.unknowns import Unknown
 from lvfit.inference.options import Options
+from lvfit.inference.runs import KILL_RATE, Run
+
+KILL_RATE_ERROR = "sigma_kill_rate"
 
 
 class Structure(NamedTuple):
-    """What the code is compiled for. With `kills`, those since the last row are one more state."""
+    """What the code is compiled for. With `kills`, those since the last row are one more state.
+
+    `kill_rate` is the error of observed kills per predator, if there are any.
+    """
 
     equations: type[Equations]
     noise: Noise
     observed: tuple[bool, ...]
     kills: bool = False
+    kill_rate: Noise | None = None
 
 
 def form_of(
@@ -27,6 +38,40 @@ def form_of(
     kind = noise or "lognormal"
     has_zeros = kind == "lognormal" and data.has_zeros
     return Structure(equations, Noise(kind, has_zeros), data.observed, kills)
+
+
+def _kill_rates(runs: Sequence[Run]) -> np.ndarray:
+    return np.concatenate([run.tallies.get(KILL_RATE, []) for run in runs])
+
+
+class KillRates(NamedTuple):
+    """What observed kills per predator add to a likelihood. Without any, nothing."""
+
+    noise: Noise | None = None
+    unknowns: tuple[Unknown, ...] = ()
+    settings: dict[str, float] = {}
+    observations: int = 0
+
+    @classmethod
+    def of(cls, equations: type[Equations], data: Data) -> "KillRates":
+        if KILL_RATE not in data.runs[0].tallies:
+            return cls()
+        rates = _kill_rates(data.runs)
+        if "kills" not in tallied_changes(equations) or not (rates > 0).any():
+            raise InputError("kill rates need an event named kills, and some rates above zero")
+        return cls(
+            Noise("lognormal", bool((rates == 0).any())),
+            (Unknown(KILL_RATE_ERROR, "deviation", 0.3),),
+            {"least kill rate": rates[rates > 0].min() / 2},
+            int(np.isfinite(rates).sum()),
+        )
+
+
+def log_kill_rate(model: Equations, row: dict[str, Any], log_state: list[Any]) -> Any:
+    """Per predator, at the row's own time and covariates."""
+    model = model.with_inputs(t=row["time"] + row["gap"], **row["own_covariates"])
+    kills = model.rates([jnp.exp(jnp.maximum(x, LOWEST_LOG)) for x in log_state])["kills"].rate
+    return jnp.log(kills) - log_state[model.states.index(model.species[1])]
 
 
 def columns_of(runs: Sequence[Run], frequency: float, kills: bool = False) -> dict[str, Any]:
@@ -50,6 +95,12 @@ def columns_of(runs: Sequence[Run], frequency: float, kills: bool = False) -> di
     }
     if kills:
         columns["kills"] = np.concatenate([run.tallies["kills"] for run in runs]).astype(float)
+    if KILL_RATE in runs[0].tallies:
+        columns["kill_rate"] = _kill_rates(runs)
+        columns["own_covariates"] = {
+            name: np.concatenate([run.covariate_at(name, run.time) for run in runs])
+            for name in runs[0].covariates
+        }
     return columns
 
 

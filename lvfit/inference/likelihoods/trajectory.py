@@ -4,6 +4,7 @@ It assumes that the populations themselves have no noise. Where they do, it is c
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import cycle, islice
 from typing import Any
 
@@ -13,6 +14,7 @@ from jax import Array
 
 from lvfit.core.errors import InputError
 from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.equations.removals import by_state, share_left
 from lvfit.equations.stepping import advance
 from lvfit.inference.likelihoods import observations
 from lvfit.inference.likelihoods.kalman import Track
@@ -45,6 +47,9 @@ def follow(
     sigmas, start, stride = rest[:states], rest[states:], settings["stride"]
 
     def step(state: list[Array], row: dict[str, Any]) -> tuple[list[Array], Any]:
+        state = list(state)
+        for index, removed in by_state(model.states, row["covariates"]).items():
+            state[index] += jnp.log(share_left(state[index], removed * (row["gap"] > 0)))
         state = advance(
             lambda t, x: during(model, row, t).per_head(x)[0],
             lambda t, x: during(model, row, t).pace(x),
@@ -65,6 +70,14 @@ def follow(
             total += jnp.where(seen, density, 0.0)
             miss = jnp.log(jnp.where(count > 0, count, 1.0)) - state[index]
             nudged[index] += jnp.where(count > 0, share, 0.0) * miss
+        if form.kill_rate:
+            seen, rate = (
+                jnp.isfinite(row["kill_rate"]),
+                observations.log_kill_rate(model, row, state),
+            )
+            sigma, limit = values[len(model.flat_names) + 2 * states], settings["least kill rate"]
+            observed = jnp.where(seen, row["kill_rate"], 1.0)
+            total += jnp.where(seen, log_density(form.kill_rate, observed, rate, sigma, limit), 0.0)
         return nudged, (total, state)
 
     return row_by_row(step, [jnp.log(value) for value in start], columns, settings)
@@ -89,19 +102,25 @@ class Trajectory(Method):
             f"start_{state}" + f"[{run}]" * (len(self.data.runs) > 1) for state in self.data.states
         ]
 
+    @cached_property
+    def _rates(self) -> observations.KillRates:
+        return observations.KillRates.of(self.equations, self.data)
+
     def _term(self, run: int) -> Term:
-        data = self.data
+        data, rates = self.data, self._rates
+        form = observations.form_of(self.equations, data, self.options.noise)
         return Term(
             pointwise,
-            observations.form_of(self.equations, data, self.options.noise),
+            form._replace(kill_rate=rates.noise),
             (
                 *self.equations.flat_names,
                 *observations.sigmas(data, self.options)[0],
                 *self._starts(run),
+                *(unknown.name for unknown in rates.unknowns),
             ),
             observations.columns_of([data.runs[run]], data.frequency),
             data.clusters[run],
-            {"limits": data.detection_limits, "nudging": 0.0},
+            {"limits": data.detection_limits, "nudging": 0.0, **rates.settings},
         )
 
     def parts(self, guess: Mapping[str, float]) -> Parts:
@@ -122,7 +141,8 @@ class Trajectory(Method):
                     )
                 )
         terms = [self._term(run) for run in range(len(data.runs))]
-        return Parts(terms, unknowns, unused, data.observations)
+        unknowns += self._rates.unknowns
+        return Parts(terms, unknowns, unused, data.observations + self._rates.observations)
 
     def search(
         self, objective: Objective, starts: Iterator[np.ndarray]

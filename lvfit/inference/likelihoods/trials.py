@@ -1,5 +1,6 @@
 """The likelihood of feeding trials, with or without depletion."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -127,13 +128,17 @@ def columns_of(trials: Trials) -> dict[str, np.ndarray]:
     return {name: getattr(trials, name) for name in ("offered", "eaten", "predators", "duration")}
 
 
+def suit_trials(equations: type[Equations]) -> bool:
+    """A driver's column is then at its reference."""
+    needed = inspect.Parameter.empty in equations.inputs.values()
+    return len(equations.species) == len(equations.states) == 2 and not needed
+
+
 def term(
     curve: Response | type[Equations], trials: Trials, noise: str, first_cluster: int = -1
 ) -> Term:
     """Each trial is a cluster. They count down, to stay apart from those of a series."""
-    if not isinstance(curve, Response) and (
-        len(curve.species) != 2 or len(curve.states) != 2 or curve.inputs
-    ):
+    if not isinstance(curve, Response) and not suit_trials(curve):
         raise InputError("trials need equations with two states, and without time or covariates")
     form = Design(curve, trials.replaced, noise in BINOMIAL_NOISES)
     clusters = first_cluster - np.arange(len(trials))

@@ -1,6 +1,6 @@
 """One additive piece of a log-likelihood, with its exact derivatives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -140,6 +140,9 @@ class Term:
     `form` is what the code is compiled for, and `values` are those of `names`. No derivative is
     taken by those in `fixed`. Rows of different `clusters` are taken as independent. `detail`
     holds the same data without merged rows.
+
+    `exclusive` gives some names a group and the only rows that depend on them. Those of a group
+    share no row, so one forward pass gives all their derivatives.
     """
 
     pointwise: Pointwise
@@ -155,6 +158,7 @@ class Term:
     fixed: frozenset[str] = frozenset()
     weights: np.ndarray | None = None
     detail: Callable[[], list["Term"]] | None = None
+    exclusive: Mapping[str, tuple[str, np.ndarray]] = field(default_factory=dict)
     _on_device: dict[Any, Any] = field(default_factory=dict, repr=False)  # Copies share it.
 
     @property
@@ -174,14 +178,25 @@ class Term:
         places = {name: index for index, name in enumerate(self.varying)}
         return tuple(places.get(name, -1) for name in self.names)
 
+    @cached_property
+    def _passes(self) -> np.ndarray:
+        """For each of `varying`, the forward pass that gives its derivatives."""
+        groups = [self.exclusive[n][:1] if n in self.exclusive else n for n in self.varying]
+        places = {group: index for index, group in enumerate(dict.fromkeys(groups))}
+        return np.array([places[group] for group in groups], int)
+
+    @property
+    def directions(self) -> int:
+        return int(self._passes.max(initial=-1)) + 1
+
     @property
     def has_many_unknowns(self) -> bool:
-        return len(self.varying) > MANY_INPUTS
+        return self.directions > MANY_INPUTS
 
     @property
     def suits_reverse_mode(self) -> bool:
         """Without loops it compiles quickly, and so pays sooner."""
-        return len(self.varying) > (MANY_INPUTS if self.scalar else BATCH)
+        return self.directions > (MANY_INPUTS if self.scalar else BATCH)
 
     def all_settings(self, settings: Settings) -> Settings:
         merged = {name: np.asarray(v, float) for name, v in {**self.settings, **settings}.items()}
@@ -220,7 +235,7 @@ class Term:
         if not self.varying:
             return self.evaluate(vectors, settings, device, wide)[:, None]
         kernel = _forward_kernel(self.pointwise, self.form, self.sources, self.scalar, wide)
-        size, data = len(self.varying), self._data(settings, device)
+        size, data = self.directions, self._data(settings, device)
         width = BATCH if self.has_many_unknowns else size
 
         def along(directions: np.ndarray) -> np.ndarray:
@@ -231,8 +246,14 @@ class Term:
                 return in_batches(call, vectors, self._width(len(vectors), width))
             return np.stack([call(vector) for vector in vectors])
 
-        first, *rest = (along(np.eye(width, size, start)) for start in range(0, size, width))
-        return np.concatenate([first, *(part[:, 1:] for part in rest)], axis=1)[:, : 1 + size]
+        seeds = (np.eye(width, size, start)[:, self._passes] for start in range(0, size, width))
+        first, *rest = map(along, seeds)
+        found = np.concatenate([first, *(part[:, 1:] for part in rest)], axis=1)
+        found = found[:, np.append(0, 1 + self._passes)]
+        for place, name in enumerate(self.varying, 1):
+            if name in self.exclusive:
+                found[:, place, ~self.exclusive[name][1]] = 0
+        return found
 
     def gradient(self, vector: np.ndarray, settings: Settings, device: Any) -> np.ndarray:
         """The weighted total, and then its derivatives, in reverse mode."""

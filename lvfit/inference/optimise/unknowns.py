@@ -11,6 +11,7 @@ from lvfit.core.parameters import Parameter
 
 Kind = Literal["positive", "nonnegative", "deviation", "capacity", "real"]
 SINH_1 = float(np.sinh(1))
+USUAL_AMPLITUDE = 0.2
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Unknown:
     in_array: bool = False
     penalised: bool = False
     optional: bool = False  # Zero is the model without it.
+    period: float | None = None  # Of the wave whose amplitude, or if real whose phase, this is.
 
     @property
     def reflected(self) -> bool:
@@ -108,7 +110,11 @@ def of_parameters(declared: Mapping[str, Parameter], typical: Mapping[str, float
         names = one.element_names(name)
         size = float(np.mean([abs(typical[element] - (lowest or 0)) for element in names]))
         size = size if 0 < size < np.inf and not (one.shape and kind == "real") else 1.0
+        if one.period:
+            size = one.period / (2 * np.pi) if kind == "real" else USUAL_AMPLITUDE
         limits = (lowest or 0, np.inf if one.at_most is None else one.at_most)
         flags = (bool(one.shape), one.penalty is not None)
-        unknowns += [Unknown(element, kind, size, *limits, *flags) for element in names]
+        unknowns += [
+            Unknown(element, kind, size, *limits, *flags, period=one.period) for element in names
+        ]
     return unknowns

@@ -28,7 +28,7 @@ from lvfit.series.write import write_netcdf
 
 Derived = Callable[[Mapping[str, Any]], Any]
 Sampler = Callable[[Optimum, Mapping[str, Derived]], xr.Dataset]
-FIT_FORMAT_VERSION = 3
+FIT_FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -219,12 +219,14 @@ class Result(Report):
                 else (name, number(self.values[name]), "fixed")
             )
 
-        return table(
-            [
-                ("parameter", "estimate", "95% interval"),
-                *(row(*item) for item in self.parameters.items()),
-            ]
-        )
+        rows = [("parameter", "estimate", "95% interval", "meaning")]
+        rows += [
+            (*row(name, found), self._meaning(name)) for name, found in self.parameters.items()
+        ]
+        return table([one if any(r[3] for r in rows[1:]) else one[:3] for one in rows])
+
+    def _meaning(self, parameter: str) -> str:
+        return ""
 
     def _quality(self) -> str:
         return f"log-likelihood {self.log_likelihood:,.3f}, AICc {self.aicc:,.2f}"

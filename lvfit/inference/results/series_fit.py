@@ -1,5 +1,6 @@
 """The result of fitting equations to a series."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -10,16 +11,19 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from lvfit.core.errors import InputError, whole
+from lvfit.core.errors import InputError, choose, whole
 from lvfit.core.estimates import Estimate, Threshold
 from lvfit.core.files import plain
 from lvfit.core.text import counted, number, table
 from lvfit.equations import thresholds
+from lvfit.equations.drivers import Driven, drivers_of, label_text
 from lvfit.equations.model import Equations
 from lvfit.inference.data import Data
 from lvfit.inference.diagnostics import forecast, regime
 from lvfit.inference.diagnostics.checks import Check
+from lvfit.inference.diagnostics.search import ThresholdSearch
 from lvfit.inference.diagnostics.states import FittedProcess
+from lvfit.inference.diagnostics.threshold import threshold_near, threshold_profile
 from lvfit.inference.form.advice import Plan
 from lvfit.inference.form.flexible_fit import FlexibleFit, restored
 from lvfit.inference.form.rates import Curve
@@ -29,12 +33,22 @@ from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.options import Options
 from lvfit.inference.results.base import Derived, Result, Sampler
 from lvfit.series import schema
+from lvfit.series.schema import species_of
 from lvfit.series.trials import Trials
+from lvfit.series.variables import Vocabulary
 
 STORED_AS_THEY_ARE = ("checks", "curves", "departures", "advice", "flexible_record")
+UNSUPPORTED = "The equations do not describe the data, so this forecast cannot be trusted."
+NOISE_TERMS = {
+    "sigma": "observation error of {}",
+    "demographic": "noise in the births and deaths of {}",
+    "environmental": "environmental noise of {}",
+    "start": "first value of {}",
+    "spread": "spread of the first values of {}",
+}
 
 
-def response_lines(curve: Curve | None) -> list[str]:
+def response_lines(curve: Curve | None, words: Vocabulary | None = None) -> list[str]:
     if not curve:
         return []
     columns = [curve[name][::5] for name in ("level", "estimate", "lower", "upper", "form")]
@@ -42,7 +56,8 @@ def response_lines(curve: Curve | None) -> list[str]:
         (number(level), str(Estimate(*learned)), number(form))
         for level, *learned, form in zip(*columns, strict=True)
     ]
-    header = (curve["along"], f"kills per {curve['per']}, learned", "by the form")
+    along, per = (words.label(n) if words else n for n in (curve["along"], curve["per"]))
+    header = (along, f"kills per {per}, learned", "by the form")
     return ["Functional response", table([header, *rows])]
 
 
@@ -58,6 +73,7 @@ class Fit(Result):
     runs: int
     threshold: Threshold
     threshold_assuming_form: Threshold
+    thresholds_by_label: dict[str, Threshold]
     checks: list[Check]
     curves: list[Curve]
     departures: list[dict[str, Any]]
@@ -68,6 +84,7 @@ class Fit(Result):
     series: xr.Dataset
     trials: Trials | None
     definition: type[Equations] | None
+    stored_drivers: dict[str, Any] | None = None  # For a fit that is opened without its class.
     known_data: Data | None = None
     known_flexible: FlexibleFit | None = None
 
@@ -85,9 +102,14 @@ class Fit(Result):
 
     @property
     def model(self) -> Equations:
-        """The equations at the fitted values, with any covariates held at their means."""
-        held = self.data.mean_covariates if self.equations.covariates else {}
+        """The equations at the fitted values, with any covariates held at their references."""
+        held = self.data.held if self.equations.covariates else {}
         return model_at(self.equations, self.values, held)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that drive the populations."""
+        return [*self.equations.covariates, *self.options.removed.values()]
 
     @cached_property
     def data(self) -> Data:
@@ -112,17 +134,44 @@ class Fit(Result):
         objective = self.uncertainty.optimum.objective
         return restored(self.process.method, self.trials, objective, self.flexible_record)
 
+    @cached_property
+    def search(self) -> ThresholdSearch:
+        return self.flexible or ThresholdSearch(self.process.method, self.uncertainty)
+
     @property
     def learned_model(self) -> Equations:
         """`model` with the learned rates. Its threshold is the estimate of `hopf()`."""
         return self.flexible.model if self.flexible else self.model
 
-    def hopf(self, assume_form: bool = False) -> Threshold:
+    def hopf(self, assume_form: bool = False, *, label: Any = None) -> Threshold:
         """The Hopf threshold of the system behind the data, with its interval and status.
 
-        With `assume_form`, it is that of the fitted equations as they stand.
+        With `assume_form`, it is that of the fitted equations as they stand. Where other parameters
+        differ by a column, it is that under the first label, or under `label`.
         """
+        if label is not None:
+            if assume_form or not self.thresholds_by_label:
+                raise InputError("this fit has no such threshold for each label")
+            return self.thresholds_by_label[
+                choose("label", label_text(label), self.thresholds_by_label)
+            ]
         return self.threshold_assuming_form if assume_form else self.threshold
+
+    def threshold_profile(self) -> pd.Series:
+        """The highest log-likelihood, less that of the best fit, at a few values of the threshold.
+
+        It includes the flexible rates and their priors, if the fit has them. It is empty if the
+        equations have no threshold near the best fit.
+        """
+        found = threshold_profile(self.search, self.threshold, self.flexible is not None)
+        return found.rename_axis(self.threshold.parameter)
+
+    def swings(self) -> pd.DataFrame:
+        """For each run: its mean `value` of the threshold's parameter or column, and its swing.
+
+        The swing is the 5% point, median and 95% point of the first species' later two thirds.
+        """
+        return regime.swings(self.model, self.data, self.options.vary)
 
     def rates(self) -> pd.DataFrame:
         """Each learned rate per head along each species, with a 95% band and the form's rate."""
@@ -168,18 +217,25 @@ class Fit(Result):
         times: ArrayLike,
         *,
         run: Any = None,
-        covariates: Mapping[str, ArrayLike] | None = None,
+        covariates: Mapping[str, Any] | None = None,
+        removed: Mapping[str, ArrayLike] | None = None,
+        extinct_below: Mapping[str, float] | None = None,
         draws: int = 400,
         seed: int = 0,
     ) -> xr.Dataset:
         """The median and a 95% band for each state, and for a count of it, at later `times`.
 
         The bands allow for noise and for the uncertainty of the parameters and the last state.
-        A covariate is one number, or one for each of `times`, which holds until the next.
+        A covariate is one number, or one for each of `times`, which holds until the next. One
+        that never changed in the run stays as it was. `removed` has the numbers of a species that
+        are taken just after each time, or released if negative.
+
+        `<species>_extinct` is the risk that it has died out by then, or has fallen below its level
+        in `extinct_below`. For exact or lognormal counts in whole numbers that is half an animal.
         """
-        return forecast.forecast(
-            self.process, self.uncertainty, times, run, covariates or {}, draws, seed
-        )
+        scenario = forecast.Scenario(covariates or {}, removed or {}, extinct_below or {})
+        found = forecast.forecast(self.process, self.uncertainty, times, run, scenario, draws, seed)
+        return found.assign_attrs(notes=json.dumps([] if self.supported else [UNSUPPORTED]))
 
     def simulate(
         self,
@@ -188,13 +244,14 @@ class Fit(Result):
         seed: int = 0,
         *,
         start: ArrayLike | None = None,
-        covariates: Mapping[str, ArrayLike] | None = None,
+        covariates: Mapping[str, Any] | None = None,
+        removed: Mapping[str, ArrayLike] | None = None,
         **changes: ArrayLike,
     ) -> xr.Dataset:
         """A series from the fitted model, with its noise and observation error.
 
-        `times` default to the data's, and `start` and `covariates` to those of the fitted runs in
-        turn. `changes` set parameters of the equations to other values.
+        `times` default to the data's, and `start`, `covariates` and `removed` to those of the
+        fitted runs in turn. `changes` set parameters of the equations to other values.
         """
         times = np.asarray(np.unique(self.series["time"]) if times is None else times, float)
         if times.ndim != 1 or len(times) < 2 or not (np.diff(times) > 0).all():
@@ -203,13 +260,16 @@ class Fit(Result):
         starts = np.resize(np.asarray(self.first_states if start is None else start, float), shape)
         changed = self.model.replace(**changes).parameters if changes else {}
         process = replace(self.process, values=self.values | self.equations.flattened(changed))
-        unit = {key: value for key, value in self.series.attrs.items() if key == "time_unit"}
+        unit = {
+            key: value for key, value in self.series.attrs.items() if key in ("time_unit", "titles")
+        }
         described = {
             "model": self.name,
             "species": list(self.data.species),
             "parameters": process.values,
         }
-        series = forecast.simulated(process, starts, times, covariates or {}, seed)
+        scenario = forecast.Scenario(covariates or {}, removed or {}, {})
+        series = forecast.simulated(process, starts, times, scenario, seed)
         return series.assign_attrs(schema.attributes(described | {"seed": seed, **unit}))
 
     def _objective(self) -> Objective:
@@ -221,15 +281,9 @@ class Fit(Result):
 
     def _sampled(self, sampler: Sampler, derived: Mapping[str, Derived]) -> xr.Dataset:
         """`hopf` comes from a second sample, of the flexible fit, where there is one."""
-        can_vary = self.options.vary in self.equations.declared and self.model.is_autonomous
-        if not can_vary or self.threshold.status not in ("found", "unidentified"):
+        of_form = threshold_near(self.process.method, self.uncertainty)
+        if of_form is None or self.threshold.status not in ("found", "unidentified"):
             return super()._sampled(sampler, derived)
-        inverse_at = thresholds.inverse_threshold_near(self.model, self.options.vary)
-
-        def of_form(values: Mapping[str, Any]) -> float:
-            inverse = inverse_at(np.array([values[n] for n in self.equations.flat_names], float))[0]
-            return 1 / inverse if inverse > 0 else np.inf
-
         sample = super()._sampled(sampler, {"hopf_assuming_form": of_form, **derived})
         if "hopf" in derived:
             return sample
@@ -247,7 +301,12 @@ class Fit(Result):
         )
 
     def _stored(self) -> tuple[xr.Dataset, dict[str, Any]]:
-        return self.series, {
+        drivers = self.stored_drivers or {
+            "drivers": drivers_of(self.equations),
+            "period": self.equations.forcing_period if issubclass(self.equations, Driven) else None,
+        }
+        return self.series, drivers | {
+            "thresholds_by_label": plain(self.thresholds_by_label),
             "name": self.name,
             "runs": self.runs,
             "supported": self.supported,
@@ -257,6 +316,17 @@ class Fit(Result):
             "options": asdict(self.options),
             "trials": None if self.trials is None else plain(asdict(self.trials)),
         }
+
+    def _meaning(self, parameter: str) -> str:
+        words = Vocabulary(self.series)
+        declared = self.definition.declared.get(parameter) if self.definition else None
+        if declared is None:
+            role, _, state = parameter.partition("_")
+            return NOISE_TERMS.get(role, "").format(
+                words.names.get(state, state.replace("_", " ") or "all")
+            )
+        about = words(declared.about) if ":" not in parameter else declared.about
+        return about + f", in {words.unit(declared.unit)}" * bool(declared.unit)
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each parameter, and one for the threshold."""
@@ -274,6 +344,10 @@ class Fit(Result):
         last = {
             "hopf": self.threshold,
             "hopf_assuming_form": self.threshold_assuming_form,
+            "hopf_by_label": self.thresholds_by_label,
+            "species": {
+                name: Vocabulary(self.series).label(name) for name in species_of(self.series)
+            },
             "response": self.response,
             "departures": self.departures,
             "advice": self.advice,
@@ -292,8 +366,9 @@ class Fit(Result):
             f"{counted(self.runs, 'run')}, {counted(self.observations, 'observation')}, "
             f"{self._quality()}" + (f"; rates are per {unit}" if unit else ""),
             self._table(),
-            *response_lines(self.response),
+            *response_lines(self.response, Vocabulary(self.series)),
             f"Hopf threshold: {self.threshold}",
+            *(f"  {label}: {one.brief}" for label, one in self.thresholds_by_label.items()),
             *[f"If the form is exact: {self.threshold_assuming_form.brief}"]
             * bool(self.flexible_record),
             *(f"- {note}" for note in self.notes),

@@ -9,6 +9,7 @@ import xarray as xr
 
 from lvfit.core.errors import InputError
 from lvfit.core.estimates import Estimate, Threshold
+from lvfit.equations.drivers import Driven, driven, drivers_from_json
 from lvfit.equations.model import Equations
 from lvfit.equations.models import as_equations
 from lvfit.inference.options import Options
@@ -75,16 +76,24 @@ def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | Respon
     if record["kind"] == ResponseFit.__name__:
         return _response(record)
     record = _in_version_3(record)
+    drivers, period = drivers_from_json(record.pop("drivers", ())), record.pop("period", None)
     if equations is None:
         try:
             equations = as_equations(record["name"])
         except InputError:
             equations = None
-    elif equations.name != record["name"] or not set(equations.flat_names) <= set(record["values"]):
-        raise InputError(f"this is a fit of {record['name']}, not of {equations.name}")
+    if equations is not None:
+        is_named = equations.name == record["name"]
+        if is_named and (drivers or period) and not issubclass(equations, Driven):
+            equations = driven(equations, drivers, period)
+        if not is_named or not set(equations.flat_names) <= set(record["values"]):
+            raise InputError(f"this is a fit of {record['name']}, not of {equations.name}")
+    by_label = record.get("thresholds_by_label", {})  # Since version 4, as the drivers are.
     restored: dict[str, Any] = {
         "threshold": Threshold(**record["threshold"]),
         "threshold_assuming_form": Threshold(**record["threshold_assuming_form"]),
+        "thresholds_by_label": {label: Threshold(**one) for label, one in by_label.items()},
+        "stored_drivers": {"drivers": drivers, "period": period},
         "options": Options(**(record["options"] | {"device": "cpu"})),
     }
     return Fit(**(_fields(record) | restored), series=series, definition=equations)

@@ -43,10 +43,12 @@ def _already_stated(value: Any) -> Any:
     return 0 * value
 
 
-def default_prior(unknown: Unknown) -> Prior:
+def default_prior(unknown: Unknown, best: float) -> Prior:
     """Weak, and on the scale of the data: within a factor of 100 of a rough guess."""
     if unknown.penalised:
         return _already_stated
+    if unknown.kind == "real" and unknown.period:
+        return priors.Uniform(best - unknown.period / 2, best + unknown.period / 2)
     if unknown.kind == "real" or unknown.lowest < 0:
         return priors.Normal(0.0, 2 * unknown.typical)
     if unknown.kind in ("nonnegative", "deviation"):
@@ -141,7 +143,7 @@ def sample(
             raise InputError(
                 f"the prior of {name} must be a function, such as lvfit.priors.Normal(1, 0.5)"
             )
-    chosen = [given.get(unknown.name) or default_prior(unknown) for unknown in free]
+    chosen = [given.get(u.name) or default_prior(u, best[u.name]) for u in free]
     likelihood = total_function(objective, optimum.point, [unknown.name for unknown in free])
 
     def unpack(x: Array) -> tuple[dict[str, Any], Any]:

@@ -15,10 +15,12 @@ from lvfit.inference.optimise.search import Optimum, polish
 from lvfit.inference.uncertainty.quantities import Quantity, coordinate
 
 REACH = 7.0  # An interval that passes this distance, a factor of 1,000, is open.
+FAR_OUT = 6.0  # A deviance beyond which a profile need not be shown.
 ENOUGH_CLUSTERS = 6
 FEW_CLUSTERS, BLOCKS = 16, 48
 ONE_CLUSTER = 0.25  # Degrees of freedom below which a sandwich is one outlier, not a variance.
 ENOUGH_OBSERVATIONS = 200
+TWO_FREEDOMS = float(np.sqrt(chdtri(2, 0.05) / chdtri(1, 0.05)))
 
 
 def _between(labels: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
@@ -188,13 +190,35 @@ class Uncertainty:
         constrained = _Constrained(objective, quantity, target, (30 / target) ** 2)
         return minimise(constrained, start, 0.01, restarts=3).point
 
+    def deviances(self, quantity: Quantity, targets: np.ndarray) -> dict[float, float]:
+        """The profile near each of these values above zero, walking outward from the optimum."""
+        objective, best = self.optimum.objective, self.optimum.point
+        start, centre = (
+            np.where(objective.reflected, np.maximum(best, 0.05), best),
+            quantity(best)[0],
+        )
+        found: dict[float, float] = {}
+        for side in (np.sort(targets[targets > centre]), -np.sort(-targets[targets <= centre])):
+            point = start
+            for target in side:
+                constrained = _Constrained(objective, quantity, target, (30 / target) ** 2)
+                point, value, _ = minimise(constrained, point, 0.02, restarts=2)
+                if not np.isfinite(value):
+                    break
+                found[quantity(point)[0]] = deviance = self._root(point) ** 2
+                if deviance > FAR_OUT:
+                    break
+        return found
+
     def _root(self, point: np.ndarray) -> float:
         deviance = 2 * (self.optimum.objective.value(point) - self.optimum.value)
         if deviance < -0.1 and self.stops_at_better:
             raise BetterOptimum(point)
         return float(np.sqrt(max(deviance, 0)))
 
-    def end(self, quantity: Quantity, side: int, limit: float) -> float | None:
+    def end(
+        self, quantity: Quantity, side: int, limit: float, widening: float = 1.0
+    ) -> float | None:
         """The interval's upper (`side` 1) or lower (-1) end, or None if it reaches `limit`."""
         best = self.optimum.point
         centre, gradient = quantity(best)
@@ -205,7 +229,7 @@ class Uncertainty:
         def distance(point: np.ndarray) -> float:
             return side * (quantity(point)[0] - centre)
 
-        critical = self.critical_root(gradient)
+        critical = widening * self.critical_root(gradient)
         step = side * critical * self._direction(gradient)
         if self.wald:
             reach = abs(gradient @ step)
@@ -305,6 +329,9 @@ class Uncertainty:
             uncertainty.end(coordinate(index), side, limit)
             for side, limit in zip((-1, 1), limits, strict=True)
         )
+        # At zero an amplitude loses its phase too, so ruling it out has two degrees of freedom.
+        if unknown.period and unknown.reflected and low is not None:
+            low = uncertainty.end(coordinate(index), -1, 0.0, TWO_FREEDOMS) and low
         with np.errstate(divide="ignore"):
             floor = 0.0 if unknown.reflected else -np.inf
             ends = sorted(

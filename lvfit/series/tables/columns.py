@@ -12,6 +12,7 @@ from lvfit.series.tables import names
 from lvfit.series.tables.rows import DATE_LIKE
 from lvfit.series.tables.table import Column, Table, keyword
 from lvfit.series.tables.times import joined_columns
+from lvfit.series.variables import matching
 
 RESOURCES = {"grass", "food", "plant", "resource", "cumulative", "kill", *names.OTHER_QUANTITY}
 
@@ -30,6 +31,7 @@ class Choices:
     count: Column | None = None
     date_order: str | None = None
     time_format: str | None = None
+    keep: tuple[str, ...] = ()
 
     @property
     def counted(self) -> dict[str, Column | None]:
@@ -105,11 +107,18 @@ def time_of_each(table: Table, times: list[int], species: dict[str, int]) -> dic
     )
 
 
+def kept(table: Table, choices: Choices) -> list[int]:
+    """The columns that a fit will ask for by name."""
+    titles = {title for wanted in choices.keep for title in matching(wanted, table.names)}
+    return [column for column, title in enumerate(table.names) if title in titles]
+
+
 def run_column(table: Table, choices: Choices, free: list[int]) -> int | None:
     if choices.run is not None:
         return None if is_none(choices.run) else table.named(choices.run)
     named = [column for column in free if names.is_understood(table.names[column], "run")]
     named = [column for column in named if table.varies(column)] or named[:1]
+    named = [column for column in named if column not in kept(table, choices)] or named
     if len(named) > 1:
         raise table.question("run", named)
     return named[0] if named else None

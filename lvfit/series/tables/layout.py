@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from lvfit.series.tables.cells import UNCOMPUTED, Sheet, sheets
 from lvfit.series.tables.numerals import PATTERNS, decimal_mark, looks_numeric
 from lvfit.series.tables.rows import is_comment, is_value
 from lvfit.series.tables.table import Table, left_out
+
+FILE = "source file"
 
 
 def _header_position(sheet: Sheet, asked: Collection[str]) -> tuple[int | None, int]:
@@ -169,3 +171,31 @@ def open_table(
         sheet = (likely or list(found))[0]
     label = path.name if len(found) == 1 else f"{path.name}, sheet {sheet!r}"
     return _from_sheet(found[choose("sheet", sheet, found)], label, wanted, decimal)
+
+
+def stacked(tables: Sequence[Table]) -> Table:
+    """Tables with the same header as one, with a further column for the file of each row."""
+    first, sources = tables[0], [table.source for table in tables]
+    for table in tables[1:]:
+        if sources.count(table.source) > 1:
+            raise InputError(f"two files are named {table.source}; rename one, or give it once")
+        if list(map(str.casefold, table.names)) != list(map(str.casefold, first.names)):
+            raise InputError(
+                f"{first.source} and {table.source} have different columns; give them one header"
+            )
+        if table.decimal != first.decimal:
+            raise InputError(
+                f"{first.source} and {table.source} seem to have different decimal marks; save "
+                "them alike, or give `decimal=`"
+            )
+    frames = [
+        table.frame.assign(file=table.source)
+        .rename(columns={"file": len(first.names)})
+        .rename(index=lambda row, table=table: f"{row} of {table.source}")
+        for table in tables
+    ]
+    notes = [f"{table.source}: {note}" for table in tables for note in table.notes]
+    units = first.units and [*first.units, ""]
+    return Table(
+        ", ".join(sources), [*first.names, FILE], pd.concat(frames), first.decimal, notes, units
+    )

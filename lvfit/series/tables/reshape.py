@@ -1,6 +1,5 @@
 """A series from a table, wide or long."""
 
-import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,9 +14,11 @@ from lvfit.series.dates import Times
 from lvfit.series.runs import from_rows
 from lvfit.series.tables import columns, names
 from lvfit.series.tables.columns import Choices
+from lvfit.series.tables.layout import FILE
 from lvfit.series.tables.rows import one_row_a_step, without_remarks
 from lvfit.series.tables.table import Table
 from lvfit.series.tables.times import read_times
+from lvfit.series.variables import variable_name
 
 SPECIES_COUNT = "species_count"  # In lvfit's CSV: how many columns after the time are species.
 NOT_SETTINGS = {"iteration", "seed", "random", "replicate", "rep", "repetition", "run"}
@@ -31,6 +32,7 @@ class Counts(NamedTuple):
     kinds: np.ndarray | None
     description: str
     used: list[int]
+    titles: dict[str, str]
 
 
 def _check_order(
@@ -54,8 +56,9 @@ def _check_order(
         remedy = "remove one of the two, or name the column of replicates with `run=`"
         if splitting:
             remedy = (
-                f"the rows differ in {listing(splitting)}: choose one series with `where=`, or "
-                "treat them as replicates with `run=`"
+                f"the rows differ in {listing(splitting)}: let a parameter depend on that with "
+                "`effect=` or `differ=`, choose one series with `where=`, or treat them as "
+                "replicates with `run=`"
             )
         raise table.fault(at, f"duplicate time {shown.iloc[at]}, also in row {earlier}; {remedy}")
     if not times.on_calendar or (steps > 0).any():  # A calendar may run newest first.
@@ -81,6 +84,33 @@ def _runs(table: Table, run: int | None, is_stored: bool) -> tuple[np.ndarray, n
         return np.zeros(len(table.frame), int), np.zeros(1, int)
     labels = _labels(table, run, is_stored) if is_stored else table.identities(run, "run")
     return pd.factorize(labels, sort=not is_stored)
+
+
+def _treatment_runs(
+    counts: Counts, time: list[int], runs: np.ndarray, labels: np.ndarray, kept: list[int]
+) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """Where times repeat within a run, the kept columns that tell the rows apart split it."""
+    table = counts.table
+    keys = pd.DataFrame(
+        {"run": runs, "kind": counts.kinds} | {c: table.texts(c).values for c in time}
+    )
+
+    def splits(columns: list[int]) -> bool:
+        return (
+            not keys.assign(**{str(c): table.texts(c).values for c in columns}).duplicated().any()
+        )
+
+    files = [column for column in kept if table.names[column] == FILE]
+    few = [c for c in kept if c not in files and table.frame[c].nunique() <= len(runs) / 3]
+    options = [[], *([column] for column in few), few] if time else []
+    chosen = files + next((columns for columns in options if splits(files + columns)), [])
+    if not chosen:
+        return runs, labels, []
+    parts = [table.identities(column, "treatment") for column in chosen]
+    parts += [labels[runs]] * (len(labels) > 1)
+    joint = [", ".join(map(str, row)) for row in zip(*parts, strict=True)]
+    runs, labels = pd.factorize(parts[0] if len(parts) == 1 else np.array(joint, object), sort=True)
+    return runs, labels, chosen
 
 
 def _with_separate_times(counts: Counts, time: int, twin: int) -> Counts:
@@ -116,10 +146,13 @@ def _counts(
         roles = {label: role for role, label in labels.items()}
         kinds = table.texts(kind).str.casefold().map(roles).to_numpy()
         said = [f"{role} from {table.label(count)} of {label!r}" for role, label in labels.items()]
-        return Counts(table, dict.fromkeys(labels, count), kinds, ", ".join(said), [kind, count])
+        spelled = dict(zip(kinds, table.texts(kind), strict=True))
+        places = dict.fromkeys(labels, count)
+        return Counts(table, places, kinds, ", ".join(said), [kind, count], spelled)
     found = columns.wide_layout(table, choices, free, runs)
     said = [f"{role} from {table.label(column)}" for role, column in found.items()]
-    counts = Counts(table, found, None, ", ".join(said), list(found.values()))
+    titles = {role: table.full_name(column) for role, column in found.items()}
+    counts = Counts(table, found, None, ", ".join(said), list(found.values()), titles)
     others = [column for column in free if column not in counts.used]
     twin = columns.twin_time(table, time[0], others) if len(time) == 1 else None
     if twin is None or table.texts(twin).equals(table.texts(time[0])):
@@ -141,14 +174,11 @@ def _times(
     return times
 
 
-def variable_name(name: str) -> str:
-    return re.sub(r"\W+", "_", name.casefold()).strip("_")
-
-
 def _other_columns(
-    counts: Counts, free: list[int], runs: np.ndarray, species: list[str], is_stored: bool
+    counts: Counts, free: list[int], runs: np.ndarray, choices: Choices, is_stored: bool
 ) -> tuple[dict[str, int], dict[str, Any], list[str]]:
-    """Further variables, the settings in which runs differ, and notes on the rest."""
+    """Further variables, those with one value for each run, and notes on the rest."""
+    species, asked = list(choices.species), columns.kept(counts.table, choices)
     table, first_rows = counts.table, np.unique(runs, return_index=True)[1]
     extras: dict[str, int] = {}
     settings: dict[str, Any] = {}
@@ -159,15 +189,17 @@ def _other_columns(
         is_tally = name in (*schema.tallies_of(species), "refused_births")
         is_numeric, reason = table.is_numeric(column, wholly=not is_tally), ""
         by_run = table.varies(column) and not table.varies(column, runs) and not is_tally
+        if not name and is_numeric and (np.diff(table.numbers(column)) == 1).all():
+            continue  # Row numbers.
         if not name or name in (*species, *schema.DIMS, schema.ROW, *extras):
             reason = "its name is missing or taken"
         elif by_run and not (is_stored and len(first_rows) == len(runs)):
             values = _labels(table, column, is_stored)[first_rows]
             is_label = values.dtype == object and len(set(values)) == len(values)
-            if is_label or NOT_SETTINGS & set(names.words(title)):
-                reason = "a label for each run"
-            else:
-                settings[title] = values
+            is_setting = not (is_label or NOT_SETTINGS & set(names.words(title)))
+            settings[title] = values, {"setting": title} if is_setting else {}
+        elif column in asked:
+            extras[name] = column
         elif not is_numeric:
             reason = "not all numbers"
         elif counts.kinds is not None:
@@ -182,11 +214,29 @@ def _other_columns(
     kept = [
         table.names[column]
         for name, column in extras.items()
-        if name not in schema.tallies_of(species)
+        if name not in schema.tallies_of(species) and column not in asked
     ]
     if kept and not is_stored:
         notes.append(f"Kept, but not as counts of a species: {listing(kept, 40)}.")
     return extras, settings, notes
+
+
+def _further_values(counts: Counts, column: int, cells: pd.DataFrame, is_tally: bool) -> np.ndarray:
+    """Numbers, or labels. In a long table, the rows of one run and time must agree."""
+    table = counts.table
+    if is_tally or table.is_numeric(column):
+        values = (table.counts if is_tally else table.numbers)(column)
+    else:
+        values = table.identities(column, "label").astype(object)
+    if counts.kinds is not None:
+        distinct = cells.assign(value=values).groupby(["run", "time"])["value"].transform("nunique")
+        if (distinct > 1).any():
+            raise table.fault(
+                int((distinct > 1).to_numpy().argmax()),
+                f"the species' rows of this time disagree in {table.label(column)}; give it once, "
+                "and leave the other cells empty",
+            )
+    return values
 
 
 def _caution_on_means(counts: Counts) -> list[str]:
@@ -215,7 +265,7 @@ def _as_stored(table: Table, choices: Choices) -> Choices:
 
 
 def _as_whole(values: xr.DataArray) -> xr.DataArray:
-    is_whole = (values % 1 == 0).all() and abs(values).max() < 2**53
+    is_whole = values.dtype.kind == "f" and (values % 1 == 0).all() and abs(values).max() < 2**53
     return values.astype(np.int64) if is_whole else values
 
 
@@ -234,7 +284,10 @@ def series_from(table: Table, choices: Choices) -> xr.Dataset:
         for column in range(len(table.names))
         if table.names[column] != SPECIES_COUNT and column != version
     ]
-    time = columns.time_columns(table, choices, [c for c in free if c not in named])
+    kept, unnamed = columns.kept(table, choices), [c for c in free if c not in named]
+    unasked = [column for column in unnamed if column not in kept]
+    has_time = any(names.is_understood(table.names[column], "time") for column in unasked)
+    time = columns.time_columns(table, choices, unasked if has_time else unnamed)
     if set(time) & named:
         raise InputError(f"{table.source}: {table.label(time[0])} cannot be the time and a count")
     free = [column for column in free if column not in time]
@@ -248,40 +301,42 @@ def series_from(table: Table, choices: Choices) -> xr.Dataset:
             f"{table.source} has one row for each run, so it holds only final values and no "
             "series; record the counts at every step"
         )
-    counts = _counts(table, choices, time, free, runs)
+    counts = _counts(table, choices, time, [c for c in free if c not in kept] or free, runs)
     rows_read = counts.table.frame.index.nunique()
     if counts.table is not table:
         table, (runs, run_labels) = counts.table, _runs(counts.table, run, is_stored)
     free = [column for column in free if column not in counts.used]
+    kept = [column for column in kept if column in free]
+    runs, run_labels, splitting = _treatment_runs(counts, time, runs, run_labels, kept)
 
     kinds = 0 if counts.kinds is None else pd.factorize(counts.kinds)[0]
     times = _times(table, choices, time, len(counts.columns) * runs + kinds, free)
     species = list(choices.species)
-    extras, settings, on_columns = _other_columns(counts, free, runs, species, is_stored)
+    extras, settings, on_columns = _other_columns(counts, free, runs, choices, is_stored)
     values, gaps = {role: np.full(len(runs), np.nan) for role in species}, 0
     for role, column in counts.columns.items():
         rows = slice(None) if counts.kinds is None else counts.kinds == role
         values[role][rows] = table.counts(column)[rows]
         gaps += int(np.isnan(values[role][rows]).sum())
     for name, column in extras.items():
-        values[name] = (table.counts if name in schema.tallies_of(species) else table.numbers)(
-            column
-        )
+        cells = pd.DataFrame({"run": runs, "time": times.values})
+        values[name] = _further_values(counts, column, cells, name in schema.tallies_of(species))
     series = from_rows(run_labels, runs, times.values, values)
     places = pd.Index(run_labels).get_indexer(series["run"].values)
-    for title, by_run in settings.items():
-        series.coords[title.replace("/", "_")] = (
-            series["run"].dims,
-            by_run[places],
-            {"setting": title},
-        )
+    for title, (by_run, marks) in settings.items():
+        series.coords[title.replace("/", "_")] = (series["run"].dims, by_run[places], marks)
 
     sources = [f"time from {' and '.join(map(table.label, time))}"] * bool(time)
-    sources += [counts.description] + ([] if run is None else [f"runs from {table.label(run)}"])
+    by = " and ".join(table.label(column) for column in (*splitting, run) if column is not None)
+    sources += [counts.description] + [f"runs from {by}"] * bool(by)
     sources += [f"with {counted(gaps, 'gap')}"] * bool(gaps)
     notes = [f"Read {rows_read:,} rows of {table.source}: {', '.join(sources)}.", *table.notes]
     notes += [times.note] * bool(times.note) + on_columns + _caution_on_means(counts)
-    described = {"source": table.source, "species": species, "notes": notes}
+    titles = counts.titles | ({"time": table.names[time[0]]} if len(time) == 1 else {})
+    titles |= {} if run is None or splitting else {"run": table.names[run]}
+    titles = {name: title for name, title in titles.items() if title not in ("", name)}
+    described: dict[str, Any] = {"source": table.source, "species": species, "notes": notes}
+    described |= {"titles": titles} if titles else {}
     series.attrs = schema.attributes(described | ({"time_unit": times.unit} if times.unit else {}))
     return (
         schema.with_run_summaries(series.map(_as_whole, keep_attrs=True)) if is_stored else series

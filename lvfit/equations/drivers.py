@@ -1,0 +1,245 @@
+"""Any equations, with parameters that depend on a column, a label or the season."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from lvfit.core.errors import InputError, choose
+from lvfit.core.kernels import once
+from lvfit.core.parameters import Parameter
+from lvfit.equations.dynamics import TIME, Dynamics, Event, Sketch
+from lvfit.equations.model import Equations
+
+LINEAR, LOG, EQUAL, LABEL, SEASON = "linear", "log", "equal", "label", "season"
+
+
+class Driver(NamedTuple):
+    """How one parameter depends on one column. A season's column is the time."""
+
+    parameter: str
+    kind: str
+    column: str = TIME
+    labels: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters that it adds."""
+        if self.kind == LABEL:
+            return tuple(f"{self.parameter}[{label}]" for label in self.labels)
+        ends = {SEASON: ("season", "peak"), EQUAL: ()}.get(self.kind, (self.column,))
+        return tuple(f"{self.parameter}:{end}" for end in ends)
+
+    @property
+    def reference(self) -> str | None:
+        """The parameter that holds the column's value at which the driver changes nothing."""
+        return f"{self.column}:reference" if self.kind in (LINEAR, LOG, EQUAL) else None
+
+
+def drivers_from_json(rows: Sequence[Sequence[Any]]) -> tuple[Driver, ...]:
+    return tuple(Driver(name, kind, column, tuple(labels)) for name, kind, column, labels in rows)
+
+
+class Driven(Equations):
+    """`form` with `drivers`. A column that is not held is at its reference or first label."""
+
+    form: ClassVar[type[Equations]]
+    drivers: ClassVar[tuple[Driver, ...]]
+    labels: ClassVar[dict[str, tuple[str, ...]]]  # By column. Compiled code sees their indices.
+
+    def _by_label(self) -> dict[str, Any]:
+        return vars(self).get("_by_label_known") or {
+            one.parameter: jnp.stack([getattr(self, name) for name in one.names])
+            for one in self.drivers
+            if one.kind == LABEL
+        }
+
+    @classmethod
+    def from_vector(cls, vector: Any) -> Self:
+        """A likelihood calls this outside its loops, so the labels' values are stacked once."""
+        model = super().from_vector(vector)
+        if not isinstance(vector, np.ndarray):
+            vars(model)["_by_label_known"] = model._by_label()
+        return model
+
+    def _factor(self, driver: Driver) -> Any:
+        level = self.held.get(driver.column)
+        if level is None or driver.kind == LABEL:
+            return 1.0
+        sizes = [getattr(self, name) for name in driver.names]
+        if driver.reference is None:
+            angle = 2 * np.pi * (level - sizes[1]) / self.forcing_period
+            return jnp.exp(sizes[0] * jnp.cos(angle))
+        reference = getattr(self, driver.reference)
+        if driver.kind == EQUAL:
+            return level / reference
+        distance = jnp.log(level / reference) if driver.kind == LOG else level - reference
+        return jnp.exp(sizes[0] * distance)
+
+    def value_now(self, name: str) -> Any:
+        name = self.in_form(name)
+        mine = [one for one in self.drivers if one.parameter == name]
+        split = next((one for one in mine if one.kind == LABEL), None)
+        if split is None:
+            value = getattr(self, name)
+        elif split.column in self.held:
+            value = self._by_label()[name][jnp.asarray(self.held[split.column], jnp.int32)]
+        else:
+            value = getattr(self, split.names[0])
+        for one in mine:
+            # An infinite capacity stays so, and its derivatives must not be infinity times zero.
+            endless = jnp.isinf(value) if self.form.declared[name].infinite else False
+            value = jnp.where(endless, value, jnp.where(endless, 1.0, value) * self._factor(one))
+        return value
+
+    def value_of(self, name: str) -> Any:
+        if name not in self.declared and name not in self.held and name in self.references():
+            return getattr(self, self.references()[name])
+        return super().value_of(name)
+
+    @classmethod
+    def references(cls) -> dict[str, str]:
+        return {one.column: one.reference for one in cls.drivers if one.reference}
+
+    @classmethod
+    def in_form(cls, name: str) -> str:
+        """The form's name for a parameter: "K" for "K[north]"."""
+        splits = (one for one in cls.drivers if one.kind == LABEL and name in one.names)
+        return next((one.parameter for one in splits), name)
+
+    @classmethod
+    def under(cls, name: str, held: Mapping[str, float]) -> str:
+        """The parameter that stands for the form's under the held labels."""
+        name = cls.in_form(name)
+        splits = (one for one in cls.drivers if one.kind == LABEL and one.parameter == name)
+        return next((one.names[int(held.get(one.column, 0))] for one in splits), name)
+
+    @classmethod
+    def index_of(cls, column: str, label: Any) -> float:
+        known = cls.labels[column]
+        return float(known.index(choose(f"label of {column}", label_text(label), known)))
+
+    def at(self, **inputs: Any) -> Self:
+        return super().at(
+            **{n: self.index_of(n, v) if n in self.labels else v for n, v in inputs.items()}
+        )
+
+    @property
+    def current(self) -> Equations:
+        """The form, with each parameter as it is at the held time and columns."""
+        values = {name: self.value_now(name) for name in self.form.declared}
+        return self.form.unchecked(values).with_inputs(**self.held)
+
+    def events(self, *state: Any, **inputs: Any) -> dict[str, Event]:
+        return self.with_inputs(**inputs).current.rates(state)
+
+    def state_from(self, recorded: Sequence[Any], auxiliary: Mapping[str, Any]) -> list[Any]:
+        return self.current.state_from(recorded, auxiliary)
+
+    def why_no_threshold(self) -> str:
+        with_floats = {n: v if np.ndim(v) else float(v) for n, v in self.current.parameters.items()}
+        return self.form.unchecked(with_floats).why_no_threshold()
+
+    @classmethod
+    def spread(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The form's values as those of these equations, alike under every label."""
+        found = dict(values)
+        for one in cls.drivers:
+            if one.kind == LABEL and one.parameter in values:
+                found = dict.fromkeys(one.names, found.pop(one.parameter)) | found
+        return found
+
+    @classmethod
+    def from_sketch(cls, sketch: Sketch) -> dict[str, float] | None:
+        values = cls.form.from_sketch(sketch)
+        return values and cls.spread(values)
+
+    @classmethod
+    def completed(cls, series: xr.Dataset) -> xr.Dataset:
+        return cls.form.completed(series)
+
+    @classmethod
+    def stated_by(cls, series: xr.Dataset) -> dict[str, tuple[str, float | None]]:
+        return {n: v for n, v in cls.form.stated_by(series).items() if n in cls.declared}
+
+
+def label_text(label: Any) -> str:
+    """80.0 and 80 are one label."""
+    return f"{label:.15g}" if isinstance(label, float | np.floating) else str(label)
+
+
+def _delegated(form: type[Equations], is_forced: bool) -> dict[str, Any]:
+    """The form's formulas, where it has any."""
+
+    def inverse_threshold(self: Driven) -> Any:
+        name = self.in_form(self.hopf_parameter)
+        factors = [self._factor(one) for one in self.drivers if one.parameter == name]
+        return jnp.asarray(self.current.inverse_threshold()) * jnp.prod(jnp.array(factors))
+
+    found: dict[str, Any] = {"usual_state": lambda self: self.current.usual_state()}
+    if not is_forced:
+        found["coexistence"] = lambda self: self.current.coexistence()
+        found["inverse_threshold"] = inverse_threshold
+    return {n: f for n, f in found.items() if getattr(form, n) is not getattr(Dynamics, n)}
+
+
+def _parameters(form: type[Equations], drivers: Sequence[Driver], period: Any) -> dict[str, Any]:
+    """Each parameter of the form, followed by those of its drivers."""
+    pairs: list[tuple[str, Parameter]] = []
+    for name, declared in form.declared.items():
+        mine = [one for one in drivers if one.parameter == name]
+        default = 1.0 if callable(declared.default) and drivers else declared.default
+        own = next((one.names for one in mine if one.kind == LABEL), (name,))
+        pairs += [(each, replace(declared, default=default)) for each in own]
+        for one in mine:
+            if one.kind == SEASON:
+                amplitude = Parameter(0.0, f"amplitude of log {name}", at_least=0, period=period)
+                peak = Parameter(0.0, f"time of the highest {name}", unit="time", period=period)
+                pairs += zip(one.names, (amplitude, peak), strict=True)
+            elif one.kind in (LINEAR, LOG):
+                per = f"log {one.column}" if one.kind == LOG else one.column
+                pairs.append((one.names[0], Parameter(0.0, f"change in log {name} per {per}")))
+    names = [name for name, _ in pairs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{twice[0]} is asked for twice; give it once, or rename the column")
+    about = "where {} changes no parameter"
+    return dict(pairs) | {
+        one.reference: Parameter(float(one.kind != LINEAR), about.format(one.column))
+        for one in drivers
+        if one.reference
+    }
+
+
+@once
+def driven(
+    form: type[Equations], drivers: tuple[Driver, ...], period: float | None
+) -> type[Driven]:
+    """The class of these equations with these drivers. `period` is that of all use of the time."""
+    for one in drivers:
+        if form.declared[choose(f"parameter of {form.name}", one.parameter, form.declared)].shape:
+            raise InputError(f"{one.parameter} is an array, and only a number can have a driver")
+    splits = [one.parameter for one in drivers if one.kind == LABEL]
+    if twice := [name for name in splits if splits.count(name) > 1]:
+        raise InputError(f"{twice[0]} can differ by one column only; join their labels in one")
+    inputs = dict.fromkeys(one.column for one in drivers) | form.inputs
+    first = {one.parameter: one.names[0] for one in drivers if one.kind == LABEL}
+    shared = ("name", "species", "states", "consumers", "auxiliary", "closures", "closure_error")
+    members = {name: getattr(form, name) for name in (*shared, "exact_events", "__module__")}
+    members |= _parameters(form, drivers, period) | _delegated(form, TIME in inputs)
+    members |= {
+        "form": form,
+        "drivers": drivers,
+        "labels": {one.column: one.labels for one in drivers if one.kind == LABEL},
+        "inputs": inputs,
+        "forcing_period": period or form.forcing_period,
+        "hopf_parameter": first.get(form.hopf_parameter, form.hopf_parameter),
+        "__qualname__": f"{form.__qualname__}{drivers}{period}",
+    }
+    return type(f"Driven{form.__name__}", (Driven,), members)
+
+
+def drivers_of(equations: type[Dynamics]) -> tuple[Driver, ...]:
+    return equations.drivers if issubclass(equations, Driven) else ()

@@ -1,0 +1,209 @@
+"""From a user's effects, labels, seasons and removals to equations, a series and options."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lvfit.core.errors import InputError, choose
+from lvfit.core.parameters import Parameter
+from lvfit.core.text import number
+from lvfit.equations import drivers as kinds
+from lvfit.equations.drivers import Driven, Driver, driven, drivers_of, label_text
+from lvfit.equations.dynamics import TIME
+from lvfit.equations.model import Equations
+from lvfit.series import variables
+from lvfit.series.dates import YEARS
+from lvfit.series.read import read_series
+
+MOST_LABELS = 200
+Columns = Mapping[str, str | Sequence[str]] | Sequence[str] | str
+
+
+class Design(TypedDict, total=False):
+    """The keywords that say what acted on the populations, and what else was observed."""
+
+    effect: Columns | None
+    differ: Columns | None
+    season: Sequence[str] | str | None
+    period: float | None
+    removed: Columns | None
+    kill_rate: str | None
+    kill_rate_per: float | str | None
+
+
+class Setup(NamedTuple):
+    """`fix` has only numbers. `options` are the fields of `Options` that the design sets."""
+
+    equations: type[Equations]
+    series: xr.Dataset
+    fix: dict[str, Any]
+    options: dict[str, Any]
+    notes: list[str]
+
+
+def _listed(items: Any) -> list[Any]:
+    return [] if items is None else [items] if isinstance(items, str) else list(items)
+
+
+def pairs(keyword: str, given: Columns | None) -> list[tuple[str, str]]:
+    """From a dict of a column or a list for each name, or from texts such as "m=winter"."""
+    if isinstance(given, Mapping):
+        found = [(name, column) for name, columns in given.items() for column in _listed(columns)]
+    else:
+        found = [tuple(map(str.strip, str(item).partition("=")[::2])) for item in _listed(given)]  # type: ignore[misc]
+    for name, column in found:
+        if not (name and isinstance(column, str) and column):
+            raise InputError(f"`{keyword}=` takes a name and its column, as in m=winter")
+    return found
+
+
+def _effect(name: str, text: str) -> Driver:
+    inner = re.fullmatch(r"\s*(?:log|ln)\s*\((.+)\)\s*", text, re.IGNORECASE)
+    return Driver(name, kinds.LOG, inner[1].strip()) if inner else Driver(name, kinds.LINEAR, text)
+
+
+def _asked(design: Design, fix: Mapping[str, Any]) -> list[Driver]:
+    found = [Driver(n, kinds.EQUAL, column) for n, column in fix.items() if isinstance(column, str)]
+    found += [Driver(n, kinds.LABEL, column) for n, column in pairs("differ", design.get("differ"))]
+    found += [_effect(*pair) for pair in pairs("effect", design.get("effect"))]
+    found += [Driver(name, kinds.SEASON) for name in _listed(design.get("season"))]
+    # The name t is that of the continuous time, which only a season follows.
+    return [
+        one._replace(column="time") if one.column == TIME and one.kind != kinds.SEASON else one
+        for one in found
+    ]
+
+
+def parameters_in(design: Design) -> set[str]:
+    return {one.parameter for one in _asked(design, {})}
+
+
+def without(design: Design, parameters: set[str]) -> Design:
+    """Less the drivers of these parameters."""
+    kept: Any = {
+        key: [f"{n}={c}" for n, c in pairs(key, design.get(key)) if n not in parameters]  # type: ignore[arg-type]
+        for key in ("effect", "differ")
+    }
+    seasons = [name for name in _listed(design.get("season")) if name not in parameters]
+    lost = bool(design.get("season")) and not seasons
+    return design | kept | {"season": seasons, "period": None if lost else design.get("period")}
+
+
+def columns_for(equations: type[Equations], design: Design, fix: Mapping[str, Any]) -> list[str]:
+    """Those that the reader must keep."""
+    found = [one.column for one in _asked(design, fix) if one.column != TIME]
+    found += [column for _, column in pairs("removed", design.get("removed"))]
+    settings = [name for name in equations.known_settings if name not in fix]
+    return [*found, *_listed(design.get("kill_rate")), *settings, *equations.covariates]
+
+
+def _where_counted(series: xr.Dataset, values: xr.DataArray, species: Sequence[str]) -> np.ndarray:
+    is_counted = series[list(species)].to_dataarray().notnull().any("variable")
+    return values.broadcast_like(is_counted).transpose(*is_counted.dims).values[is_counted.values]
+
+
+def _with_labels(driver: Driver, series: xr.Dataset, species: Sequence[str]) -> Driver:
+    values = _where_counted(series, series[variables.named(series, driver.column)], species)
+    distinct = pd.unique(values[pd.notna(values) & (values.astype(object) != "")])
+    labels = tuple(map(label_text, np.sort(distinct).tolist()))
+    if not 1 < len(labels) <= MOST_LABELS:
+        remedy = "give it as an `effect=`" if len(labels) > 1 else "leave out `differ=`"
+        raise InputError(
+            f"the column {driver.column!r} has {len(labels)} distinct values, and "
+            f"{driver.parameter} can differ among 2 to {MOST_LABELS}; {remedy}"
+        )
+    return driver._replace(labels=labels)
+
+
+def _reference(equations: type[Equations], series: xr.Dataset, column: str) -> float:
+    """The mean, a geometric one for a log, and 0 for a column of only 0 and 1."""
+    uses = {one.kind for one in drivers_of(equations) if one.column == column}
+    values = _where_counted(series, variables.numbers(series, column), equations.species)
+    values = values[np.isfinite(values)]
+    if not len(values):
+        raise InputError(f"the column {column!r} is empty in every row with counts; fill it in")
+    if kinds.LOG in uses and values.min() <= 0:
+        raise InputError(
+            f"the column {column!r} holds {values.min():g}, which has no log; give its effect "
+            "without log(...)"
+        )
+    if kinds.LOG in uses:
+        return float(np.exp(np.log(values).mean()))
+    return 0.0 if uses == {kinds.LINEAR} and set(values) == {0, 1} else float(values.mean())
+
+
+def _period(form: type[Equations], design: Design, unit: str | None) -> float | None:
+    if not design.get("season") and TIME not in form.inputs and design.get("period") is not None:
+        raise InputError("`period=` needs a `season=`, or equations that use the time")
+    if design.get("period") is not None:
+        return Parameter(above=0).checked("period", design["period"])
+    period = form.forcing_period or YEARS.get(unit or "")
+    if design.get("season") and period is None:
+        raise InputError("these times are not on a calendar, so give the season's `period=`")
+    return period if design.get("season") else None
+
+
+def _kill_rate_time(per: float | str | None, unit: str | None) -> float:
+    """The time over which a kill rate is counted, in the series' unit."""
+    if not isinstance(per, str):
+        return Parameter(above=0).checked("kill_rate_per", 1.0 if per is None else per)
+    if unit not in YEARS:
+        raise InputError("the series' time unit is unknown, so give `kill_rate_per=` as a number")
+    return YEARS[unit] / YEARS[choose("time unit", per.casefold().removesuffix("s"), YEARS)]
+
+
+def _settings_from_columns(
+    equations: type[Equations], series: xr.Dataset, fix: Mapping[str, Any]
+) -> dict[str, str]:
+    lacking = [name for name in equations.known_settings if name not in fix]
+    if absent := [name for name in lacking if variables.find(series, name) is None]:
+        raise InputError(
+            f"{equations.name} needs the {absent[0]}, and the series has no such column; give a "
+            f"number or a column with `fix={{{absent[0]!r}: VALUE}}`"
+        )
+    return dict(zip(lacking, lacking, strict=True))
+
+
+def set_up(
+    equations: type[Equations], source: Any, fix: Mapping[str, Any], design: Design
+) -> Setup:
+    series = read_series(source, equations.species, keep=columns_for(equations, design, fix))
+    fix, unit = (
+        {**fix, **_settings_from_columns(equations, series, fix)},
+        series.attrs.get("time_unit"),
+    )
+    asked, period = _asked(design, fix), _period(equations, design, unit)
+    if asked or period:
+        labelled = (
+            _with_labels(one, series, equations.species) if one.kind == kinds.LABEL else one
+            for one in asked
+        )
+        form = equations.form if issubclass(equations, Driven) else equations
+        period = period or equations.forcing_period
+        equations = driven(form, (*drivers_of(equations), *labelled), period)
+    notes = []
+    for one in (one for one in drivers_of(equations) if one.reference):
+        assert one.reference
+        if one.reference not in fix:
+            fix[one.reference] = _reference(equations, series, one.column)
+        if one.kind == kinds.EQUAL:
+            fix[one.parameter] = fix[one.reference]
+            notes.append(f"Took {one.parameter} from {variables.named(series, one.column)!r}.")
+    removed = pairs("removed", design.get("removed"))
+    for species, _ in removed:
+        choose("species", species, equations.species)
+    if len(dict(removed)) < len(removed):
+        raise InputError("a species can have one column of removals; add its columns up")
+    options: dict[str, Any] = {"removed": dict(removed), "kill_rate": design.get("kill_rate")}
+    options["kill_rate_per"] = per = _kill_rate_time(design.get("kill_rate_per"), unit)
+    if options["kill_rate"]:
+        span = f"{number(per)} {unit or 'time unit'}" + "s" * (per != 1)
+        notes.append(
+            f"Took {options['kill_rate']!r} as kills per predator in {span}; `kill_rate_per=` "
+            "changes that."
+        )
+    return Setup(equations, series, fix, options, notes)

@@ -1,0 +1,195 @@
+"""The figure of a fit, and its panels about the threshold."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lvfit.core.errors import InputError
+from lvfit.core.estimates import Threshold
+from lvfit.equations.bifurcation import bifurcation
+from lvfit.equations.periodic import is_forced, periodic_orbit
+from lvfit.inference.results.series_fit import Fit
+from lvfit.plot import curves, diagrams, dynamics, learned
+from lvfit.plot.style import (
+    ACCENT,
+    GREY,
+    INK,
+    axes,
+    colours,
+    finish,
+    in_own_words,
+    lettered,
+    literal,
+    time_label,
+    titled,
+)
+from lvfit.series.runs import first_runs
+from lvfit.series.variables import Vocabulary
+
+RATES_A_ROW = 5
+CUT_OFF = -1.92  # Of the log-likelihood, for 95%.
+PROPER_NAMES = {"rosenzweig-macarthur": "Rosenzweig–MacArthur", "lotka-volterra": "Lotka–Volterra"}
+
+
+def profile(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """The profile likelihood of the threshold, or if the equations have none, of a parameter."""
+    ax, found = axes(ax), fit.hopf()
+    heights, label = fit.threshold_profile(), f"Threshold in {found.parameter}"
+    if len(heights) < 3 and fit.free:
+        usable = [n for n in ("h", fit.options.vary, *fit.free) if n in fit.free]
+        label = next(
+            (n for n in usable if 0 < fit.values[n] < np.inf and fit.parameters[n].upper), usable[0]
+        )
+        estimate, lower, upper = fit.parameters[label].numbers
+        centre = fit.values[label] if np.isfinite(fit.values[label]) else np.nanmax(fit.data.means)
+        low = lower * (lower / estimate) ** 0.5 if lower > 0 and estimate > 0 else centre / 3
+        high = upper + (upper - centre) / 2 if np.isfinite(upper) else 3 * centre
+        heights = fit.profile(label, np.linspace(low, high, 7))
+        heights -= max(heights.max(), -fit.uncertainty.optimum.value)
+    ax.plot(heights.index, heights, "o-", ms=4, color=INK if fit.supported else GREY)
+    ax.axhline(CUT_OFF, color=GREY, lw=0.8, ls="--", label="95%, if the likelihood is exact")
+    if found.lower is not None and label.startswith("Threshold"):
+        ax.axvline(found.lower, color=ACCENT, lw=1.2, label="lower bound")
+    if len(heights) and 0 < 8 * heights.index.min() < heights.index.max():
+        ax.set_xscale("log")
+    ax.set_ylim(max(min(heights.min(), 2 * CUT_OFF), -12) - 0.3, 0.6)
+    return finish(ax, label, "Log-likelihood below the best", f"Profile. Threshold: {found.status}")
+
+
+def _multipliers(ax: Axes, fit: Fit, between: tuple[float, float]) -> None:
+    model, near, sizes = fit.learned_model, fit.search.centres, {}
+    for value in np.linspace(*between, 25):
+        if orbit := periodic_orbit(model.with_values(**{fit.options.vary: value}), near):
+            near, sizes[value] = orbit.start, abs(orbit.multipliers[0])
+    axes(ax).axhline(1, color=GREY, lw=0.8)
+    ax.plot(list(sizes), list(sizes.values()), color=INK)
+    diagrams.mark(ax, fit.hopf(), fit.hopf().kind, ACCENT)
+    finish(ax, fit.hopf().parameter, "Largest Floquet multiplier", "Stability of the forced cycle")
+
+
+def _span(fit: Fit, threshold: Threshold, values: list[float]) -> tuple[float, float]:
+    marked = values + [threshold.estimate] * (threshold.estimate is not None)  # type: ignore[operator]
+    if fit.search.axis.unit:
+        margin = 0.2 * (np.ptp(marked) or fit.search.axis.unit)
+        return min(marked) - margin, max(marked) + margin
+    if values:
+        return min(marked) / 1.5, 1.25 * max(marked)
+    # Learned rates say little about a much poorer world.
+    return marked[0] / (2 if fit.flexible_record else 4), 1.6 * marked[0]
+
+
+def diagram(
+    ax: Axes,
+    fit: Fit,
+    threshold: Threshold,
+    swings: dict[str, Any] | None = None,
+    area: int = 1,
+    unit: float = 1,
+) -> None:
+    """The fit's counts are `area` times those shown, and its parameter `unit` times."""
+    treated = swings["value"] if swings and swings.get("of") else []
+    low, high = _span(fit, threshold, treated)
+    if is_forced(fit.equations):
+        return _multipliers(ax, fit, (low, high))
+    found = bifurcation(fit.learned_model, fit.options.vary, (low * unit, high * unit), cycles=40)
+
+    def shown(curves: xr.Dataset) -> xr.Dataset:
+        names = (name for name in curves.data_vars if str(name).startswith(fit.data.species[0]))
+        counts = {name: curves[name] / area for name in names}
+        return curves.assign(counts).assign_coords(value=curves["value"] / unit)
+
+    scaled: dict[str, Any] = {
+        name: shown(getattr(found, name)) for name in ("branch", "without_predators", "cycles")
+    }
+    found = replace(found, between=(low, high), **scaled)
+    diagrams.bifurcation(found, threshold=threshold, swings=swings, ax=ax)
+    ax.set_xlabel(literal(threshold.parameter))
+    in_own_words(ax, fit.series)
+    return None
+
+
+def threshold_panel(ax: Axes, fit: Fit, threshold: Threshold, *scaling: Any) -> None:
+    """The diagram only where there is a threshold to show: otherwise it would invent one."""
+    if threshold.estimate is not None:
+        diagram(ax, fit, threshold, *scaling)
+    elif fit.status == "converged":
+        profile(fit, ax=ax)
+    else:
+        titled(axes(ax), "The fit failed")
+
+
+def _swings(fit: Fit) -> dict[str, Any]:
+    table = fit.swings()
+    return {"of": "runs", **table.to_dict("list")} if table["value"].nunique() > 1 else {}
+
+
+def treatments(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """Each run's swings at its own value of `vary`, over the fitted bifurcation diagram.
+
+    Equations that the data do not support get no diagram.
+    """
+    ax, swings = axes(ax), _swings(fit)
+    if not swings:
+        raise InputError(f"the runs of this fit do not differ in {fit.hopf().parameter}")
+    if fit.supported and fit.model.is_autonomous:
+        diagram(ax, fit, fit.hopf(), swings)
+    else:
+        diagrams.swing_bars(ax, swings)
+        ax.set_ylim(0)
+        in_own_words(finish(ax, fit.hopf().parameter, fit.data.species[0]), fit.series)
+    titled(ax, f"Treatments. Threshold: {fit.hopf().status}")
+    return ax
+
+
+def _residuals(ax: Axes, fit: Fit) -> None:
+    residuals = first_runs(fit.residuals(), 1).isel(run=0)
+    ax.locator_params(axis="x", steps=[1, 2, 5, 10])
+    ax.margins(y=0.25)
+    ax.axhspan(-1.96, 1.96, color=GREY, alpha=0.15, lw=0)
+    for name, colour in colours(fit.data.species).items():
+        if name in residuals:
+            size = 3 if residuals[name].count() < 300 else 1
+            ax.plot(
+                residuals["time"], residuals[name], "o", ms=size, color=colour, label=literal(name)
+            )
+    labels = time_label(fit.series.attrs), "Standardised residual", "Residuals of the first run"
+    in_own_words(finish(axes(ax), *labels, columns=2), fit.series)
+
+
+def _title(fit: Fit) -> str:
+    name, words = fit.name, Vocabulary(fit.series)
+    for short, proper in PROPER_NAMES.items():
+        name = name.replace(short, proper)
+    seen = [words(one) for one in fit.data.species if fit.data.observed[fit.data.states.index(one)]]
+    return f"{name[0].upper()}{words(name[1:])} equations fitted to {' and '.join(seen)}"
+
+
+def fit(result: Fit) -> Figure:
+    """The data with the fit, the phase plane, kills or residuals, and the threshold.
+
+    The last is a bifurcation diagram, or without a threshold its profile likelihood. Below them is
+    each learned rate along the species that it belongs to.
+    """
+    shown = learned.main_curves(result)
+    rows = math.ceil(len(shown) / RATES_A_ROW)
+    figure = Figure((10.4, 7.4 + 2.5 * rows), layout="constrained")
+    grid = figure.add_gridspec(1 + bool(rows), 1, height_ratios=[7.4, 2.5 * rows][: 1 + bool(rows)])
+    above = grid[0].subgridspec(2, 2)
+    axs = [figure.add_subplot(above[n]) for n in range(4)]
+    dynamics.series(result, ax=axs[0])
+    dynamics.phase_plane(result, ax=axs[1])
+    if result.status == "converged" and not result.process.method.noises:
+        curves.kills(result, ax=axs[2])
+    elif result.status == "converged":
+        _residuals(axs[2], result)
+    is_found = result.hopf().estimate is not None
+    threshold_panel(axs[3], result, result.hopf(), _swings(result) if is_found else None)
+    if shown:
+        below = grid[1].subgridspec(rows, min(len(shown), RATES_A_ROW))
+        learned.draw(result, shown, [figure.add_subplot(below[n]) for n in range(len(shown))])
+    return lettered(figure, axs, _title(result))
