@@ -23,7 +23,8 @@ def _leap_kernel(equations: type[Equations]) -> Kernel:
     def leap(values: Any, log_state: Any, covariates: Any, now: Any, span: Any) -> Any:
         model = equations.from_vector(values).with_inputs(t=now + span / 2, **covariates)
         # Rates at the midpoint: those at the start would make every cycle spiral outward.
-        middle = list(log_state + span / 2 * model.growth(log_state))
+        # A state that is fed from next to nothing would overshoot it, and so must be held back.
+        middle = list(log_state + jnp.clip(span / 2 * model.growth(log_state), -0.5, 0.5))
         growth, turnover = model.per_head(middle)
         return jnp.stack(growth), jnp.stack(turnover), model.pace(middle)
 
@@ -57,6 +58,10 @@ def paths(
     with progress("simulating the equations", times[-1] - times[0]) as advance:
         for row, left in enumerate(np.diff(times)):
             held = {name: np.array(values[:, row], float) for name, values in covariates.items()}
+            if row and any(
+                (values[:, row - 1] != held[n]).any() for n, values in covariates.items()
+            ):
+                longest = 0.0
             for index, removed in by_state(equations.states, held).items():
                 state[:, index] = np.maximum(state[:, index] - removed, 0)
             state *= 1 - np.stack(
@@ -105,7 +110,7 @@ def paths(
                 )
                 left, leaps = left - span, leaps + 1
                 advance(span)
-                if leaps > MOST_LEAPS + len(times):
+                if leaps > MOST_LEAPS + 2 * len(times):
                     raise ComputationError(
                         "these equations change too fast to simulate for so long"
                     )

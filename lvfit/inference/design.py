@@ -192,7 +192,10 @@ def set_up(
             fix[one.reference] = _reference(equations, series, one.column)
         if one.kind == kinds.EQUAL:
             fix[one.parameter] = fix[one.reference]
-            notes.append(f"Took {one.parameter} from {variables.named(series, one.column)!r}.")
+            column = variables.named(series, one.column)
+            notes.append(
+                f"Took {one.parameter} from {series[column].attrs.get('setting', column)!r}."
+            )
     removed = pairs("removed", design.get("removed"))
     for species, _ in removed:
         choose("species", species, equations.species)

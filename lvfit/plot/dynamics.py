@@ -86,8 +86,9 @@ def series(
         _prediction(ax, fit)
     _scale_for(ax, runs)
     ax.margins(x=0.01)
+    is_wordy = len("".join(map(words.label, species))) > 16
     ax.locator_params(axis="x", steps=[1, 2, 5, 10])
-    finish(ax, time_label(runs.attrs), "Population", "Populations", columns=2 if words.units else 4)
+    finish(ax, time_label(runs.attrs), "Population", "Populations", columns=2 if is_wordy else 4)
     return in_own_words(ax, source)
 
 

@@ -32,7 +32,8 @@ def open_netcdf(path: Path) -> xr.Dataset:
     except (OSError, KeyError, IndexError, RuntimeError, TypeError, ValueError):
         raise InputError(f"{path} is damaged or is not NetCDF") from None
     schema.check_version(dataset.attrs.get("format_version", 0), path.name)
-    return dataset
+    by_run = [name for name, v in dataset.data_vars.items() if {"setting", "label"} & set(v.attrs)]
+    return dataset.set_coords(by_run)
 
 
 def files_behind(source: PathLike) -> list[Path]:

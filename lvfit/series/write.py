@@ -22,6 +22,10 @@ def netcdf_bytes(dataset: xr.Dataset) -> bytes:
     large = [
         name for name, v in dataset.data_vars.items() if v.size > 4096 and v.dtype.kind in "iuf"
     ]
+    # NetCDF lists coordinates with spaces between them. A reader knows these by their attributes.
+    dataset = dataset.reset_coords(
+        [n for n in dataset.coords if " " in str(n) and n not in dataset.dims]
+    )
     content = io.BytesIO()
     dataset.to_netcdf(content, engine="h5netcdf", encoding=dict.fromkeys(large, packing))
     return content.getvalue()

@@ -146,7 +146,7 @@ def _on_some_runs(process: FittedProcess, time_unit: str | None, skipped: int) -
         for statistics in (features.spectrum, features.lags, features.memory):
             found += statistics(central, species, rows)
         is_noisy = any(np.nanstd(size.values[1:]) > NOISELESS for size in sizes)
-    made = [_calendar(process, runs, time_unit), *map(_compared, found), _extinctions(runs)]
+    made = [_calendar(process, runs, time_unit), _extinctions(runs), *map(_compared, found)]
     checks = [check for check in made if check]
     fault = next((_described(check) for check in checks if not check["agrees"]), "")
     cycles = sum(np.ptp(run.time) for run in data.runs) / np.fmax(period, fitted)

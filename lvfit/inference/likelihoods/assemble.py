@@ -123,6 +123,8 @@ def build(method: Method, trials: Trials | None, guess: Mapping[str, float]) -> 
     equations = method.equations
     terms, unknowns, unused, observations = method.parts(guess)
     unknowns = of_parameters(equations.declared, {**guess, **method.data.effect_sizes}) + unknowns
+    effects = {name for one in drivers_of(equations) if one.kind != LABEL for name in one.names}
+    unknowns = [replace(u, is_effect=u.name in effects) for u in unknowns]
     terms = [replace(term, exclusive=_exclusive(method, term)) for term in terms]
     if trials is not None:
         terms.append(feeding.term(equations, trials, feeding.noise_for(trials, None)))

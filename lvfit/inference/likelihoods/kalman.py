@@ -204,7 +204,7 @@ def predict(
         belief,
         row["gap"],
         settings["stride"],
-        row["effort"] / settings["stride"],
+        observations.most_steps(row, settings["stride"]),
         REVERSE in settings,
     )
 

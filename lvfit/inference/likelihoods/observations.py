@@ -104,6 +104,11 @@ def columns_of(runs: Sequence[Run], frequency: float, kills: bool = False) -> di
     return columns
 
 
+def most_steps(row: dict[str, Any], stride: Any) -> Any:
+    """A shorter stride also allows faster rates, so a fit that meets this limit can get past it."""
+    return row["effort"] / (stride * jnp.sqrt(stride))
+
+
 def during(model: Equations, row: dict[str, Any], elapsed: Any) -> Equations:
     """The model at some time into a row's gap."""
     return model.with_inputs(t=row["time"] + elapsed, **row["covariates"])

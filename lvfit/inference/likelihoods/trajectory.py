@@ -56,7 +56,7 @@ def follow(
             state,
             row["gap"],
             stride,
-            row["effort"] / stride,
+            observations.most_steps(row, stride),
             REVERSE in settings,
         )
         total, nudged = jnp.zeros(()), list(state)

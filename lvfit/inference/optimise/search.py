@@ -60,13 +60,17 @@ def best_of(
 
 
 def _accurate(objective: Objective, point: np.ndarray) -> Objective:
-    """Halve the integrator's stride until that would move the fit by a small part of its error."""
+    """Halve the integrator's stride until that would move the fit by a small part of its error.
+
+    It is also halved where the fit has come up against the limit on the number of steps.
+    """
     rows = objective.pointwise(point)
     while objective.settings["stride"] > SHORTEST_STRIDE:
         finer = objective.with_settings(stride=objective.settings["stride"] / 2)
         coarse, rows = rows, finer.pointwise(point)
         change = rows - coarse
-        if change @ change < 2e-5 * len(rows):
+        longer = objective.with_settings(stride=1.3 * objective.settings["stride"])
+        if change @ change < 2e-5 * len(rows) and np.isfinite(longer.value(point)):
             break
         objective = finer
     return objective

@@ -31,6 +31,7 @@ class Unknown:
     in_array: bool = False
     penalised: bool = False
     optional: bool = False  # Zero is the model without it.
+    is_effect: bool = False  # Of a covariate or a season.
     period: float | None = None  # Of the wave whose amplitude, or if real whose phase, this is.
 
     @property

@@ -168,6 +168,8 @@ class Uncertainty:
         direction, objective = self._direction(gradient, True), self.optimum.objective
         inflation, freedom = self._sandwich(direction)
         plenty = freedom >= ENOUGH_CLUSTERS and objective.observations >= ENOUGH_OBSERVATIONS
+        # A covariate may have few distinct values, however many rows there are.
+        plenty &= not all(objective.free[at].is_effect for at in np.flatnonzero(gradient))
         if freedom < ONE_CLUSTER or not self._is_regular(direction, gradient):
             inflation, plenty = self.overall_inflation, False
         if plenty:

@@ -197,7 +197,7 @@ def _other_columns(
             values = _labels(table, column, is_stored)[first_rows]
             is_label = values.dtype == object and len(set(values)) == len(values)
             is_setting = not (is_label or NOT_SETTINGS & set(names.words(title)))
-            settings[title] = values, {"setting": title} if is_setting else {}
+            settings[title] = values, {"setting" if is_setting else "label": title}
         elif column in asked:
             extras[name] = column
         elif not is_numeric:
