@@ -4,6 +4,7 @@ from .agents.check import check as check
 from .agents.draws import Draws as Draws
 from .agents.engine import Animal as Animal
 from .agents.engine import Engine as Engine
+from .agents.external.simulator import simulator as simulator
 from .agents.grid import Grass as Grass
 from .agents.grid import Torus as Torus
 from .agents.grid import live_on_energy as live_on_energy
@@ -77,5 +78,12 @@ from .studies.calibration import calibrate as calibrate
 from .studies.study import study as study
 from .studies.theory import mean_field as mean_field
 from .studies.validation import validate as validate
+from .surrogates.emulator import Emulator as Emulator
+from .surrogates.emulator import emulate as emulate
+from .surrogates.posterior.infer import infer as infer
+from .surrogates.posterior.result import Posterior as Posterior
+from .surrogates.sobol import Sensitivity as Sensitivity
+from .surrogates.sobol import sensitivity as sensitivity
+from .sweeps.design import Range as Range
 from .sweeps.maps import sweep_maps as sweep_maps
 from .sweeps.sweep import sweep as sweep

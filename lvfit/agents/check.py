@@ -6,7 +6,7 @@ import xarray as xr
 
 from lvfit.agents.model import AgentModel
 from lvfit.agents.program import program
-from lvfit.agents.simulate import as_model, simulate
+from lvfit.agents.simulate import as_own_model, simulate
 from lvfit.agents.snapshots import snapshots
 from lvfit.core.errors import InputError
 from lvfit.core.progress import progress
@@ -64,7 +64,7 @@ def _forms_differ(loop: xr.Dataset, array: xr.Dataset) -> bool:
 
 def check(model: AgentModel | type[AgentModel], steps: int = 40) -> list[str]:
     """Raise `InputError`, with a sentence on the mistake, or return what was confirmed."""
-    model = as_model(model)
+    model = as_own_model(model, "check")
 
     def require(fault: str | None) -> None:
         advance(1)

@@ -1,7 +1,7 @@
 """An ensemble of agent runs, as a series."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,16 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from lvfit.agents.ensemble import Ensemble
+from lvfit.agents.external.calling import is_mesa_model
+from lvfit.agents.external.simulator import Simulator, pool_for, refusal, seed_of, with_defaults
 from lvfit.agents.hardware import breadth, hardware
 from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
+from lvfit.agents.recorder import Recorder
 from lvfit.agents.stepping import Record
 from lvfit.core.derivatives import refuse_tracers
 from lvfit.core.errors import InputError, choose, valid_seed, whole
-from lvfit.core.machine import cores, in_threads, require_memory, returnable_zeros
+from lvfit.core.machine import cores, in_threads, require_memory
 from lvfit.core.progress import progress
 from lvfit.series import schema
 
@@ -24,12 +27,21 @@ MOST_RUNS = 10**8
 
 
 def as_model(model: Any) -> AgentModel:
-    """An agent model from an instance or a class."""
+    """An agent model from an instance, a class, a function or a Mesa model's class."""
     if isinstance(model, type) and issubclass(model, AgentModel):
         return model()
+    if is_mesa_model(model) or callable(model) and not isinstance(model, type):
+        return with_defaults(model)
     if not isinstance(model, AgentModel):
         raise InputError(f"expected an agent model, such as lvfit.Steppe(), not {model!r}")
     refuse_tracers("an ensemble", "rollout", model)
+    return model
+
+
+def as_own_model(model: Any, job: str) -> AgentModel:
+    """For a job that reaches into a run."""
+    if isinstance(model := as_model(model), Simulator):
+        raise InputError(refusal(model, job))
     return model
 
 
@@ -57,91 +69,49 @@ def _one_for_each_run(model: AgentModel, per_run: Mapping[str, Any], runs: int) 
     return [model.replace(**dict(zip(per_run, row, strict=True))) for row in rows]
 
 
-class _Columns:
-    """Collects records: states at every `every`th step, tallies summed up to each."""
-
-    def __init__(self, runs: int, steps: int, every: int, species: Sequence[str]) -> None:
-        self._species = species
-        self.recorded = np.append(np.arange(0, steps, every), steps)
-        self.states: dict[str, np.ndarray] = {}
-        self.tallies: dict[str, np.ndarray] = {}
-        self.extinction = np.full(runs, np.nan)
-        self._lock = threading.Lock()
-
-    def _column(self, group: dict[str, np.ndarray], name: str, like: np.ndarray) -> np.ndarray:
-        with self._lock:
-            if name not in group:
-                dtype = np.int64 if like.dtype.kind == "i" else np.float64
-                group[name] = returnable_zeros((len(self.extinction), len(self.recorded)), dtype)
-        return group[name]
-
-    def add(self, rows: slice, done: int, record: Record) -> None:
-        gone = np.any([record.states[name] == 0 for name in self._species], axis=0)
-        steps = np.arange(done - gone.shape[1], done) + 1
-        first_gone = np.where(gone.any(axis=1), steps[gone.argmax(axis=1)], np.nan)
-        self.extinction[rows] = np.fmin(self.extinction[rows], first_gone)
-
-        intervals = np.searchsorted(self.recorded, steps)
-        closes = self.recorded[intervals] == steps
-        first, opens = intervals[0], np.flatnonzero(np.diff(intervals, prepend=-1))
-        every_step = closes.all()
-        for name, values in record.states.items():
-            kept = values if every_step else values[:, closes]
-            self._column(self.states, name, values)[rows, first : first + kept.shape[1]] = kept
-        for name, values in record.tallies.items():
-            column = self._column(self.tallies, name, values)
-            sums = values if every_step else np.add.reduceat(values, opens, 1, column.dtype)
-            column[rows, first : first + len(opens)] += sums
+def _recorded_steps(steps: int, every: int, at: ArrayLike | None) -> np.ndarray:
+    if at is None:
+        return np.append(np.arange(0, steps, every), steps)
+    if every > 1:
+        raise InputError("give `every=` or `at=`, not both")
+    return np.unique([0, steps, *(whole("a step in at", one, 0, steps) for one in np.ravel(at))])
 
 
-def simulate(
-    model: AgentModel | type[AgentModel],
-    steps: int | None = None,
-    runs: int | None = None,
-    seed: int = 0,
-    *,
-    every: int = 1,
-    first_run: int = 0,
-    per_run: Mapping[str, ArrayLike] | None = None,
-    interventions: Sequence[Any] = (),
-    device: str = "auto",
-    form: str | None = None,
-    workers: int | None = None,
-    buffer: int | None = None,
-) -> xr.Dataset:
-    """Run an agent model `runs` times, and return the counts and tallies as a series.
+def _run_outside(
+    models: Sequence[Any], seed: int, numbers: np.ndarray, columns: Recorder, threads: int
+) -> dict[str, Any]:
+    steps, pool = int(columns.recorded[-1]), pool_for(models[0].packed)
+    tallied, shapes = schema.tallies_of(models[0].species), set()
 
-    A run depends only on the model, the seed and its number, which counts from `first_run`.
-    `every` records each nth step and the last, with tallies summed in between. `steps` defaults
-    to the length that suits the model. `per_run` gives parameters a value for each run, and so
-    sets `runs`, which is otherwise 1.
+    def work(row: int) -> None:
+        model, own_seed = models[row % len(models)], seed_of(seed, int(numbers[row]))
+        found = model.run(steps, own_seed)
+        if row == 0 and not pool.is_checked:
+            model.check_seed(steps, own_seed, found)
+            pool.is_checked = True
+        shapes.add(frozenset(found))
+        if len(shapes) > 1:
+            raise model.fault("returned other columns than in another run", own_seed)
+        # As floats, since one run may hold whole numbers by chance.
+        rows = {name: values[None].astype(float) for name, values in found.items()}
+        tallies = {name: rows.pop(name) for name in tallied if name in rows}
+        columns.add(slice(row, row + 1), steps, Record(rows, tallies))
+        advance(1)
 
-    `device` ("auto", "cpu" or "gpu") decides the engine's `form` ("loop" or "array") unless that
-    is given. `workers` is the number of threads, by default one a core. `buffer` is the number
-    of animals to make room for at first. Neither of those two changes the result.
-    """
-    refuse_tracers("simulate", "rollout", seed, first_run, per_run)
-    model, seed, per_run = as_model(model), valid_seed(seed), dict(per_run or {})
-    runs = max(map(np.size, per_run.values()), default=1) if runs is None else runs
-    steps = whole("steps", model.study_steps if steps is None else steps, 1, MOST_STEPS)
-    runs, every = whole("runs", runs, 1, MOST_RUNS), whole("every", every, 1, MOST_STEPS)
-    first_run = whole("first_run", first_run, 0, 2**32 - runs)
-    buffer = None if buffer is None else whole("buffer", buffer, 1, 10**8)
-    threads = cores() if workers is None else whole("workers", workers, 1, 4096)
-    require_memory(
-        8 * 14 * runs * (steps // every + 2),
-        f"{runs:,} runs of {steps:,} steps",
-        "record fewer steps with `every`, or use fewer runs",
-    )
-    machine, schedule = (
-        hardware(device, form, runs * breadth(model)),
-        Schedule(interventions, runs, model.species),
-    )
-    numbers = first_run + np.arange(runs)
-    models = _one_for_each_run(model, per_run, runs) or [model]
-    ensemble = Ensemble(models, seed, numbers, machine, schedule, buffer)
-    columns, stopped = _Columns(runs, steps, every, model.species), threading.Event()
+    with progress(f"simulating {models[0].name}", len(numbers)) as advance:
+        try:
+            in_threads(work, range(len(numbers)), threads)
+        except BaseException:
+            pool.close()
+            raise
+        pool.retire_soon()
+    titles = {name: title for name, title in models[0].columns.items() if title != name}
+    return {"device": "cpu", "form": "process", "has_traits": 1, "titles": titles}
 
+
+def _run_engine(ensemble: Ensemble, columns: Recorder, model: AgentModel, threads: int) -> None:
+    machine, stopped = ensemble.hardware, threading.Event()
+    runs, steps = len(columns.extinction), int(columns.recorded[-1])
     if machine.form == "array":
         # Two batches a device, so that it computes one while the host files the other.
         threads = 2 * len(machine.devices)
@@ -167,10 +137,78 @@ def simulate(
         finally:
             stopped.set()
 
+
+def simulate(
+    model: AgentModel | type[AgentModel] | Callable[..., Any],
+    steps: int | None = None,
+    runs: int | None = None,
+    seed: int = 0,
+    *,
+    every: int = 1,
+    at: ArrayLike | None = None,
+    first_run: int = 0,
+    per_run: Mapping[str, ArrayLike] | None = None,
+    interventions: Sequence[Any] = (),
+    device: str = "auto",
+    form: str | None = None,
+    workers: int | None = None,
+    buffer: int | None = None,
+) -> xr.Dataset:
+    """Run an agent model `runs` times, and return the counts and tallies as a series.
+
+    A run depends only on the model, the seed and its number, which counts from `first_run`.
+    `every` records each nth step and the last, with tallies summed in between, and `at` only the
+    steps that it lists, with the first and the last. `steps` defaults
+    to the length that suits the model. `per_run` gives parameters a value for each run, and so
+    sets `runs`, which is otherwise 1.
+
+    `device` ("auto", "cpu" or "gpu") decides the engine's `form` ("loop" or "array") unless that
+    is given. `workers` is the number of threads, by default one a core. `buffer` is the number
+    of animals to make room for at first. Neither of those two changes the result.
+    """
+    refuse_tracers("simulate", "rollout", seed, first_run, per_run)
+    model, seed, per_run = as_model(model), valid_seed(seed), dict(per_run or {})
+    runs = max(map(np.size, per_run.values()), default=1) if runs is None else runs
+    steps = whole("steps", model.study_steps if steps is None else steps, 1, MOST_STEPS)
+    runs, every = whole("runs", runs, 1, MOST_RUNS), whole("every", every, 1, MOST_STEPS)
+    first_run = whole("first_run", first_run, 0, 2**32 - runs)
+    buffer = None if buffer is None else whole("buffer", buffer, 1, 10**8)
+    threads = cores() if workers is None else whole("workers", workers, 1, 4096)
+    require_memory(
+        8 * 14 * runs * ((steps // every if at is None else np.size(at)) + 2),
+        f"{runs:,} runs of {steps:,} steps",
+        "record fewer steps with `every`, or use fewer runs",
+    )
+    numbers, models = (
+        first_run + np.arange(runs),
+        _one_for_each_run(model, per_run, runs) or [model],
+    )
+    columns = Recorder(runs, _recorded_steps(steps, every, at), model.species)
+    if isinstance(model, Simulator):
+        if interventions or device == "gpu":
+            raise InputError(
+                refusal(model, "this") if interventions else f"{model.name} runs on CPUs only"
+            )
+        provenance = _run_outside(models, seed, numbers, columns, threads) | {"interventions": []}
+    else:
+        machine = hardware(device, form, runs * breadth(model))
+        schedule = Schedule(interventions, runs, model.species)
+        ensemble = Ensemble(models, seed, numbers, machine, schedule, buffer)
+        _run_engine(ensemble, columns, model, threads)
+        provenance = {"device": machine.description, "form": machine.form}
+        provenance |= {
+            "has_traits": int(ensemble.has_traits),
+            "interventions": schedule.interventions,
+        }
+
     shared = {
         name: value
         for name, value in models[0].parameters.items()
-        if name not in per_run and all(np.array_equal(getattr(one, name), value) for one in models)
+        if name not in per_run
+        and (
+            not callable(model.declared[name].default)
+            or all(getattr(m, name) == value for m in models)
+        )
     }
     series = schema.from_runs(
         numbers,
@@ -185,10 +223,7 @@ def simulate(
             "parameters": shared,
             "seed": seed,
             "time_unit": model.time_unit,
-            "device": machine.description,
-            "form": machine.form,
-            "has_traits": int(ensemble.has_traits),
-            "interventions": schedule.interventions,
+            **provenance,
         },
     )
     for name in per_run:

@@ -11,7 +11,7 @@ from lvfit.agents.hardware import breadth, hardware
 from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
 from lvfit.agents.population import Population, World
-from lvfit.agents.simulate import MOST_STEPS, as_model
+from lvfit.agents.simulate import MOST_STEPS, as_own_model
 from lvfit.core.errors import valid_seed, whole
 from lvfit.core.machine import require_memory
 from lvfit.core.progress import progress
@@ -85,7 +85,7 @@ def snapshots(
     form: str | None = None,
 ) -> list[Snapshot]:
     """The world of run number `run` after each of `steps`, exactly as `simulate` has it."""
-    model = as_model(model)
+    model = as_own_model(model, "a picture of a world")
     machine = hardware(device, form, breadth(model))
     wanted = sorted({whole("a step", step, 0, MOST_STEPS) for step in np.ravel(steps).tolist()})
     numbers = np.array([whole("run", run, 0, 2**32 - 1)])

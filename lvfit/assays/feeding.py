@@ -8,7 +8,7 @@ import numpy as np
 
 from lvfit.agents.interventions import IDLE, hold, stop_births, stop_deaths
 from lvfit.agents.model import MOST_ANIMALS, AgentModel
-from lvfit.agents.simulate import as_prey_and_predator, simulate
+from lvfit.agents.simulate import as_own_model, as_prey_and_predator, simulate
 from lvfit.core.errors import InputError, whole
 from lvfit.equations.responses import response_named
 from lvfit.inference.response import fit_response
@@ -38,7 +38,7 @@ def feeding_trials(
     newcomer at a random place, and counting starts after a warm-up. `prey` defaults to an eighth
     to four times the starting number, and `steps` to a twentieth of the model's usual run.
     """
-    model = as_prey_and_predator(model, "a feeding trial")
+    model = as_prey_and_predator(as_own_model(model, "a feeding trial"), "a feeding trial")
     if prey is None:
         prey = np.unique(np.ceil(max(model.initial_counts()[0], 16) * LEVELS))
     levels = [whole("prey", one, 1, MOST_ANIMALS) for one in np.ravel(prey).tolist()]

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from lvfit.agents.model import AgentModel
-from lvfit.agents.simulate import as_prey_and_predator, simulate
+from lvfit.agents.simulate import as_own_model, as_prey_and_predator, simulate
 from lvfit.assays.protocol import Protocol
 from lvfit.core.errors import ComputationError, InputError, valid_seed, whole
 from lvfit.core.estimates import Estimate
@@ -102,7 +102,10 @@ def measure(
     Runs are added until the standard error is `precision` times the value, or the work grows
     large. The values then predict `runs` free runs, beside a direct fit to those runs.
     """
-    model, runs = as_prey_and_predator(model, "measure"), whole("runs", runs, 1, 10_000)
+    model, runs = (
+        as_prey_and_predator(as_own_model(model, "measure"), "measure"),
+        whole("runs", runs, 1, 10_000),
+    )
     model.with_unlimited_food()  # So that a model without it is refused at once.
     protocol = Protocol(
         model, valid_seed(seed), Parameter(above=0).checked("precision", precision), device

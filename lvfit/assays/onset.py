@@ -11,7 +11,7 @@ import pandas as pd
 
 from lvfit.agents.interventions import IDLE
 from lvfit.agents.model import AgentModel
-from lvfit.agents.simulate import as_model, simulate
+from lvfit.agents.simulate import as_own_model, simulate
 from lvfit.assays.push import MOST_SPECIES, RING, Push, Pusher, Site
 from lvfit.core.errors import ComputationError, InputError, choose, valid_seed, whole
 from lvfit.core.estimates import Threshold
@@ -385,7 +385,7 @@ def onset(
     the world is made. The status is "found", "none" if
     swings clearly die (or clearly grow) throughout, or "undecided".
     """
-    model = as_model(model)
+    model = as_own_model(model, "the push test")
     whole("for the push test, the number of species", len(model.species), 2, MOST_SPECIES)
     low, high = search_range(model, vary, between)
     precision = Parameter(at_least=1e-4, at_most=0.2).checked("precision", precision)

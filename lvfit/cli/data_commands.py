@@ -47,7 +47,7 @@ def _series(file: Any, where: list[str] | None, **columns: Any) -> Any:
     return read_series(file, where=o.pairs("--where", where), **columns)
 
 
-def _destination(out: Path | None, *sources: Any) -> Path | None:
+def destination(out: Path | None, *sources: Any) -> Path | None:
     from lvfit.core.files import output_file, refuse_replacing
     from lvfit.series.read import files_behind
 
@@ -155,7 +155,7 @@ def fit(
 
     Example: lvfit fit tanks.csv --effect "K=log(medium)" --vary medium
     """
-    out, plot = _destination(out, *files, trials, held_out), figure_path(plot)
+    out, plot = destination(out, *files, trials, held_out), figure_path(plot)
     whole("--bootstrap", bootstrap or 20, 20, 1_000_000)
     equations = loading.equations(model, response, stages)
     drivers: dict[str, Any] = {
@@ -256,7 +256,7 @@ def response(
     from lvfit.agents.models import AGENT_MODELS
 
     out, plot, is_replaced = (
-        _destination(out, source),
+        destination(out, source),
         figure_path(plot),
         o.replacement(replaced, depleted),
     )

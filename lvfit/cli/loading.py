@@ -3,11 +3,14 @@
 import hashlib
 import sys
 import traceback
+from collections.abc import Callable
+from functools import partial
+from inspect import isroutine
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lvfit.cli.options import values
+from lvfit.cli.options import number, number_or_text, pairs, values
 from lvfit.core import programs
 from lvfit.core.errors import InputError, choose
 
@@ -16,7 +19,8 @@ def is_file(name: str) -> bool:
     return ".py:" in name or name.endswith(".py")
 
 
-def _class_in_file(name: str, base: type) -> Any:
+def _members(name: str) -> tuple[dict[str, Any], Path, str]:
+    """What the file defines, its path, and the name that is wanted."""
     file, _, wanted = name.rpartition(":") if ".py:" in name else (name, "", "")
     path = Path(file).expanduser()
     if not path.is_file():
@@ -37,33 +41,59 @@ def _class_in_file(name: str, base: type) -> Any:
         raise InputError(
             f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
         ) from None
-    found = {
-        key: member
-        for key, member in vars(module).items()
-        if isinstance(member, type) and issubclass(member, base) and member is not base
-    }
+    return vars(module), path, wanted
+
+
+def _in_file(name: str, what: str, suits: Callable[[Any], bool]) -> Any:
+    members, path, wanted = _members(name)
+    found = {key: member for key, member in members.items() if suits(member)}
     if not found:
-        raise InputError(f"{path} defines no subclass of lvfit.{base.__name__}")
+        raise InputError(f"{path} defines no {what}")
     if not wanted:
         raise InputError(f"name the class too, as in {path}:{list(found)[-1]}")
-    return found[choose(f"subclass of {base.__name__} in {path.name}", wanted, found)]
+    return found[choose(f"{what} in {path.name}", wanted, found)]
+
+
+def _is_subclass(member: Any, base: type) -> bool:
+    return isinstance(member, type) and issubclass(member, base) and member is not base
+
+
+def function(name: str) -> Any:
+    return _in_file(name, "function", isroutine)
+
+
+def _argument(text: Any) -> Any:
+    """An outside simulator also takes text, and true or false."""
+    if not isinstance(text, str):
+        return text
+    return {"true": True, "false": False}.get(text.casefold(), number_or_text(text))
 
 
 def agent_model(name: str, settings: list[str] | dict[str, Any] | None) -> Any:
+    from lvfit.agents.external.calling import is_mesa_model
+    from lvfit.agents.external.simulator import simulator
     from lvfit.agents.model import AgentModel
     from lvfit.agents.models import AGENT_MODELS
 
-    kind = (
-        _class_in_file(name, AgentModel)
-        if is_file(name)
-        else AGENT_MODELS[choose("model", name, AGENT_MODELS)]
-    )
-    return kind(**settings if isinstance(settings, dict) else values("--set", settings))
+    def suits(member: Any) -> bool:
+        is_function = callable(member) and not isinstance(member, type)
+        return _is_subclass(member, AgentModel) or is_mesa_model(member) or is_function
+
+    given = settings if isinstance(settings, dict) else pairs("--set", settings)
+    if is_file(name):
+        kind = _in_file(name, "subclass of lvfit.AgentModel, Mesa model or function", suits)
+    else:
+        kind = AGENT_MODELS[choose("model", name, AGENT_MODELS)]
+    if not _is_subclass(kind, AgentModel):
+        return simulator(kind, **{key: _argument(value) for key, value in given.items()})
+    return kind(**{n: number(n, v) if isinstance(v, str) else v for n, v in given.items()})
 
 
 def equations(name: str, response: str | None = None, stages: list[str] | None = None) -> Any:
     from lvfit.equations.model import Equations
     from lvfit.equations.models import as_equations, with_stages
 
-    found = as_equations(_class_in_file(name, Equations) if is_file(name) else name, response)
+    suits = partial(_is_subclass, base=Equations)
+    kind = _in_file(name, "subclass of lvfit.Equations", suits) if is_file(name) else name
+    found = as_equations(kind, response)
     return with_stages(found, **values("--stages", stages))  # type: ignore[arg-type]

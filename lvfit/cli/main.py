@@ -11,6 +11,7 @@ from lvfit.cli import (
     equation_commands,
     forecast_command,
     process,
+    surrogate_commands,
     sweep_command,
 )
 from lvfit.cli.output import report_failure
@@ -35,6 +36,8 @@ for command in (
     agent_commands.onset,
     equation_commands.bifurcation,
     sweep_command.sweep,
+    surrogate_commands.infer,
+    surrogate_commands.sensitivity,
     agent_commands.animate,
     agent_commands.check,
     equation_commands.models,

@@ -19,7 +19,10 @@ def leave_gpus_alone(device: str | None) -> str | None:
 
 
 Model = Annotated[
-    str, Argument(help="steppe, wolf-sheep, well-mixed, rabbit-fox, herds, or file.py:Class.")
+    str,
+    Argument(
+        help="steppe, wolf-sheep, well-mixed, rabbit-fox, herds; or file.py:NAME, for a class or function."
+    ),
 ]
 EQUATION_NAMES = (
     "lotka-volterra, logistic, rosenzweig-macarthur, chemostat, food-chain, two-prey, "
@@ -45,6 +48,8 @@ Plot = Annotated[Path | None, Option(help="Draw a figure to this .png, .pdf or .
 Response = Annotated[
     str | None, Option(help="Another functional response for rosenzweig-macarthur, such as ivlev.")
 ]
+Scheduler = Annotated[str | None, Option(help="A Dask scheduler's address.")]
+Workers = Annotated[int | None, Option(help="Threads or processes. By default one a core.")]
 Between = Annotated[str | None, Option(metavar="LOW,HIGH", help="The range to search.")]
 
 Time = Annotated[
@@ -153,6 +158,13 @@ def positive(name: str, text: str) -> float:
 
 def numbers(name: str, text: str | None) -> Any:
     return None if text is None else [number(name, part) for part in text.split(",")]
+
+
+def ends(name: str, text: str) -> tuple[float, float]:
+    low, dots, high = text.partition("..")
+    if not dots:
+        raise InputError(f"{name} needs a range such as 10..40, not {text!r}")
+    return number(f"the lower end of {name}", low), number(f"the upper end of {name}", high)
 
 
 def values(option: str, items: list[str] | None) -> dict[str, float]:

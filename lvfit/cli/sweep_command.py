@@ -38,6 +38,10 @@ def _plan(file: Path) -> dict[str, Any]:
     return plan
 
 
+def _values(name: str, text: str) -> Any:
+    return lvfit.Range(*o.ends(name, text)) if ".." in text else o.numbers(name, text)
+
+
 def sweep(
     model: Annotated[
         str,
@@ -47,7 +51,11 @@ def sweep(
         ),
     ],
     vary: Annotated[
-        list[str] | None, Option(metavar="NAME=V1,V2,...", help="A parameter's values; can repeat.")
+        list[str] | None,
+        Option(
+            metavar="NAME=V1,V2,...",
+            help="A parameter's values, or LOW..HIGH to sample; can repeat.",
+        ),
     ] = None,
     out: Annotated[Path | None, Option(help="The sweep's folder.")] = None,
     settings: o.Settings = None,
@@ -61,8 +69,8 @@ def sweep(
     equations: Annotated[
         str | None, Option(help="What --store fit fits. By default rosenzweig-macarthur.")
     ] = None,
-    scheduler: Annotated[str | None, Option(help="A Dask scheduler's address.")] = None,
-    workers: Annotated[int | None, Option(help="Threads. By default one a core.")] = None,
+    scheduler: o.Scheduler = None,
+    workers: o.Workers = None,
     device: Annotated[
         str | None, Option(help="auto, cpu or gpu.", callback=o.leave_gpus_alone)
     ] = None,
@@ -87,18 +95,19 @@ def sweep(
     }
     given |= {"equations": equations, "scheduler": scheduler, "workers": workers, "device": device}
     plan |= {name: value for name, value in given.items() if value is not None}
-    axes = plan.pop("vary", {}) | {
-        name: o.numbers(name, text) for name, text in o.pairs("--vary", vary).items()
+    axes = {
+        name: _values(name, given) if isinstance(given, str) else given
+        for name, given in (plan.pop("vary", {}) | o.pairs("--vary", vary)).items()
     }
-    fixed = plan.pop("set", {}) | o.values("--set", settings)
+    fixed = plan.pop("set", {}) | o.pairs("--set", settings)
     if missing := [name for name in ("model", "out") if name not in plan]:
         raise InputError(
             f"a sweep needs {' and '.join(missing)}; give --out, or put them in the TOML file"
         )
     if both := set(axes) & set(fixed):
         raise InputError(f"{both.pop()} is both set and varied")
-    if plot and len(axes) > 2:
-        raise InputError("--plot shows a sweep of one or two parameters")
+    if plot and (len(axes) > 2 or any(isinstance(one, lvfit.Range) for one in axes.values())):
+        raise InputError("--plot shows a grid of one or two parameters")
     if "equations" in plan:
         plan["equations"] = loading.equations(plan["equations"])
     result = lvfit.sweep(loading.agent_model(plan.pop("model"), fixed), axes, **plan)

@@ -7,6 +7,7 @@ from lvfit.plot.fits import fit, profile, treatments
 from lvfit.plot.learned import rates
 from lvfit.plot.reports import measurement, report, validation, write_report
 from lvfit.plot.style import save
+from lvfit.plot.surrogates import posterior, sensitivity
 from lvfit.plot.worlds import animate, snapshot
 
 __all__ = [
@@ -20,11 +21,13 @@ __all__ = [
     "measurement",
     "onset",
     "phase_plane",
+    "posterior",
     "profile",
     "rates",
     "report",
     "response",
     "save",
+    "sensitivity",
     "series",
     "snapshot",
     "stability_map",

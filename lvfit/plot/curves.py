@@ -90,6 +90,8 @@ def kills_by_predators(curve: dict[str, list[float]], *, ax: Axes | None = None)
     ax = axes(ax)
     ax.axhline(1, color=GREY, lw=0.8)
     _counted(ax, curve, "predator", None)
+    if not curve:
+        ax.text(0.5, 0.6, "The runs have no tally of kills", ha="center", transform=ax.transAxes)
     return finish(ax, "Predators", "Kills over those of Holling's curve", "Dependence on predators")
 
 

@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from PIL import Image
 
 from lvfit.agents.model import AgentModel
-from lvfit.agents.simulate import as_model
+from lvfit.agents.simulate import as_own_model
 from lvfit.agents.snapshots import Snapshot
 from lvfit.core.errors import ComputationError, InputError, whole
 from lvfit.core.files import PathLike, atomically, output_file
@@ -90,7 +90,7 @@ def animate(
     `equations` default to the model's mean field, or else to a Rosenzweig-MacArthur fit.
     """
     model, file, frames = (
-        as_model(model),
+        as_own_model(model, "a film"),
         output_file(out, (".gif",)),
         whole("frames", frames, 2, MOST_FRAMES),
     )

@@ -21,7 +21,7 @@ from lvfit.series.tables.numerals import to_number
 from lvfit.series.write import netcdf_bytes
 
 MANIFEST = "sweep.json"
-SWEEP_FORMAT_VERSION = 2
+SWEEP_FORMAT_VERSION = 3
 DIGEST = 32  # A piece ends with the SHA-256 of the rest, which NetCDF readers ignore.
 
 
@@ -131,18 +131,19 @@ def read_sweep(folder: Path, where: Mapping[str, Any] | None = None) -> xr.Datas
     }
     first, shape = store.load(pieces[0]), tuple(map(len, axes.values()))
     axes = {axis_name(name, first.variables): values for name, values in axes.items()}
+    sampled = [name for name, one in first.coords.items() if "setting" in one.attrs]
     require_memory(first.nbytes * len(pieces), "this sweep", "open a part of it with `where`")
     arrays = {
         name: np.empty(
             (*shape, *(store.runs if d == "run" else n for d, n in stored.sizes.items())),
             object if stored.dtype.kind in "UO" else stored.dtype,
         )
-        for name, stored in first.data_vars.items()
+        for name, stored in first.reset_coords(sampled).data_vars.items()
     }
     with progress("opening the sweep", len(pieces)) as advance:
         for piece in pieces:
             cell = tuple(at for axis, at in enumerate(piece.cell) if axis not in chosen)
-            for variable, stored in store.load(piece).data_vars.items():
+            for variable, stored in store.load(piece).reset_coords(sampled).data_vars.items():
                 rows = (slice(piece.first_run, piece.first_run + piece.runs),) * (
                     "run" in stored.dims
                 )
@@ -150,6 +151,7 @@ def read_sweep(folder: Path, where: Mapping[str, Any] | None = None) -> xr.Datas
             advance(1)
     coords: dict[Any, Any] = dict(first.coords)
     coords |= axes | ({"run": list(range(store.runs))} if "run" in first.dims else {})
+    coords |= {name: ("run", arrays.pop(name), first[name].attrs) for name in sampled}
     fixed = {
         name: store.axes[name][chosen[axis]]
         for axis, name in enumerate(store.axes)

@@ -87,7 +87,10 @@ def from_runs(
         name: (DIMS, columns[name]) for name in in_order(columns, provenance["species"])
     }
     variables["extinction_time"] = ("run", extinction_step / per_unit)
-    variables["capped"] = ("run", tallies["refused_births"].any(axis=1))
+    variables["capped"] = (
+        "run",
+        tallies.get("refused_births", np.zeros((len(numbers), 1))).any(axis=1),
+    )
     coords = {"run": numbers, "time": steps / per_unit, "step": ("time", steps)}
     return xr.Dataset(variables, coords, attributes(provenance))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from lvfit.agents.external.simulator import Simulator
 from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import simulate
 from lvfit.assays import onset as pushing
@@ -28,6 +29,7 @@ REFIT_RADIUS = 0.2  # Of the ring of starts, in log counts.
 HALF_WIDTH = 0.035  # That the refit aims for.
 MOST_ROWS = 2_500_000
 MOST_WORK = {True: 5e8, False: 2e10}  # Animal-steps, for models with and without traits.
+MOST_OUTSIDE_RUNS = 64
 MOST_TURNS = 4
 FARTHEST = 8  # Times the model's own K, as for the push test.
 CONTRADICTION = 3.0  # Standard errors between the refit and the push test.
@@ -62,6 +64,8 @@ def scaled(threshold: Threshold, factor: float) -> Threshold:
 def _runs_near_equilibrium(
     world: AgentModel, centre: np.ndarray, steps: int, runs: int, first: int, **options: Any
 ) -> xr.Dataset:
+    if isinstance(world, Simulator):  # It can only start as it always does.
+        return simulate(world, steps, runs, first_run=first, **options)
     starts = held_at(world.species, ring(np.log(centre), np.full(2, REFIT_RADIUS), runs), 0)
     return simulate(world, steps, runs, first_run=first, interventions=starts, **options)
 
@@ -70,6 +74,11 @@ def _affordable_runs(series: xr.Dataset, wanted: float) -> int:
     """How many more runs to make, in whole rings, toward `wanted` times as many."""
     work = float(series["prey"].sum() + series["predator"].sum())
     most = min(MOST_WORK[bool(series.attrs["has_traits"])] / work, MOST_ROWS / series["prey"].size)
+    most = (
+        min(most, MOST_OUTSIDE_RUNS / series.sizes["run"])
+        if series.attrs["form"] == "process"
+        else most
+    )
     return RING * math.floor(series.sizes["run"] * (min(wanted, most) - 1) / RING + 0.5)
 
 
@@ -109,8 +118,9 @@ def refit_at_threshold(
         refit = fit(RosenzweigMacArthur, series, seed=seed, intervals=False)
         here = getattr(model, name)
         unit = refit.learned_model.parameters["K"] / here
+        step = model.step_length * (refit.method == "events")
         threshold = (
-            scaled(replace(refit.flexible, step=model.step_length).threshold(relative=True), here)
+            scaled(replace(refit.flexible, step=step).threshold(relative=True), here)
             if refit.flexible
             else scaled(refit.hopf(), 1 / (side**2 * model.capacity_scale))
         )

@@ -1,5 +1,6 @@
 """The main job: from an agent model to its functional response and its Hopf threshold."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lvfit.agents.external.simulator import Simulator, refusal
 from lvfit.agents.interventions import IDLE
 from lvfit.agents.model import AgentModel
-from lvfit.agents.simulate import as_prey_and_predator, simulate
+from lvfit.agents.simulate import as_own_model, as_prey_and_predator, simulate
 from lvfit.assays import onset as pushing
 from lvfit.assays.feeding import feeding_trials
 from lvfit.core.errors import ComputationError, InputError, valid_seed, whole
@@ -38,6 +40,8 @@ def _free_runs(
     model: AgentModel, steps: int | None, runs: int, seed: int, device: str, **options: Any
 ) -> xr.Dataset:
     """The same as `simulate` gives, from the compiled code that the trials use too."""
+    if isinstance(model, Simulator):
+        return simulate(model, steps, runs, seed, device=device, **options)
     series = simulate(model, steps, runs, seed, interventions=[IDLE], device=device, **options)
     return series.drop_vars(["prey_adjusted", "predator_adjusted"]).assign_attrs(interventions="[]")
 
@@ -107,7 +111,7 @@ def _push_test(
 
 
 def study(
-    model: AgentModel | type[AgentModel],
+    model: AgentModel | type[AgentModel] | Callable[..., Any],
     steps: int | None = None,
     runs: int = 32,
     seed: int = 0,
@@ -124,7 +128,7 @@ def study(
     model, seed, notes = as_prey_and_predator(model, "a study"), valid_seed(seed), []
     capacity = model.capacity_parameter if model.capacity_parameter in model.declared else None
     if vary is not None:
-        pushing.search_range(model, vary, None)
+        pushing.search_range(as_own_model(model, "the push test"), vary, None)
     rows = whole("runs", runs, 1, MOST_ROWS) * (
         whole("steps", model.study_steps if steps is None else steps, 1, MOST_ROWS) + 1
     )
@@ -151,7 +155,7 @@ def study(
         if holling.supported and trials.status == "converged":
             thresholds["trials, one predator"] = scaled(_from_trials(trials, holling), per_k)
     except InputError as error:
-        notes.append(f"Feeding trials gave no response: {error}.")
+        notes.append(f"Feeding trials gave no response: {str(error).partition('; use')[0]}.")
     thresholds["fit"] = replace(scaled(holling.hopf(), per_k), parameter=capacity or "K")
     fitted, refit, budget = Answer.by(routes.FIT, thresholds["fit"]), None, None
     side = pushing.world_side(model, holling.data.means, bool(series.attrs["has_traits"]))
@@ -175,7 +179,9 @@ def study(
 
     measured = None
     vary = vary or (capacity if is_enrichable else budget.parameter if budget else None)
-    if onset and vary and has_season:
+    if onset and isinstance(model, Simulator):
+        notes.append(f"The push test was left out: {refusal(model, 'it').partition(';')[0]}.")
+    elif onset and vary and has_season:
         notes.append("The push test was left out: under a season there is no equilibrium to push.")
     elif onset and vary:
         hints = (one.estimate for one in (fitted, budget) if one and one.parameter == vary)
@@ -202,8 +208,8 @@ def study(
         hopf,
         thresholds,
         measured,
-        kill_curve(series),
-        _kills_by_predators(series, holling),
+        kill_curve(series) if "kills" in series else {},
+        _kills_by_predators(series, holling) if "kills" in series else {},
         swings,
         holling.regime(),
         mean_field(model),

@@ -1,20 +1,17 @@
 """Computes a sweep's pieces on Dask workers. They need no shared disk: pieces come back here."""
 
 import math
-import sys
-import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import xarray as xr
 
+from lvfit.core import packing
 from lvfit.core.errors import ComputationError, InputError
 from lvfit.core.progress import heartbeat, say
 from lvfit.series.pieces import Piece
@@ -50,43 +47,15 @@ def _compute(packed: bytes, expected: Origin, is_rounded: bool, piece: Piece) ->
     return _unpacked(packed, expected, is_rounded)(piece)
 
 
-def _users_modules() -> list[ModuleType]:
-    """The loaded Python files that are neither installed nor lvfit's."""
-    files = {
-        name: vars(m).get("__file__")
-        for name, m in list(sys.modules.items())
-        if isinstance(m, ModuleType)
-    }
-    return [
-        sys.modules[name]
-        for name, file in files.items()
-        if name.partition(".")[0] not in ("lvfit", "__main__", "__mp_main__")
-        and sys.modules[name].__name__ == name
-        and str(file).endswith(".py")
-        and not {"site-packages", "dist-packages"} & set(Path(str(file)).parts)
-        and not Path(str(file)).is_relative_to(sysconfig.get_path("stdlib"))
-    ]
-
-
-def _packed(job: Any) -> bytes:
-    """The job with the user's own modules inside, since the workers cannot import them."""
-    modules = _users_modules()
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        return cloudpickle.dumps(
-            replace(job, workers=job.workers or 1)
-        )  # Dask supplies the threads.
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
 def _distribute(
     client: Any, origin: Origin, is_rounded: bool, job: Any, pieces: Iterator[Piece]
 ) -> Iterator[tuple[Piece, xr.Dataset]]:
     """Keeps only a few pieces in flight for each thread, so that memory stays bounded."""
-    packed, last_seen = _packed(job), math.inf
+    # Dask supplies the threads.
+    packed, last_seen = (
+        packing.packed(replace(job, workers=job.workers or 1), "the model"),
+        math.inf,
+    )
     running: dict[Any, Piece] = {}
     try:
         if not client.nthreads():

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from lvfit.core.errors import InputError
@@ -19,6 +20,7 @@ def _comparable(settings: dict[str, Any]) -> dict[tuple[str, str], Any]:
     plain: dict[str, Any] = settings | {"vary": list(settings["vary"].items())}
     for name in ("model", "equations"):  # Version 1 has a digest after a class's name.
         plain[name] = plain[name] and plain[name].split()[0]
+    plain["ranges"] = list(plain.get("ranges", {}).items())  # Their order decides the design.
     parameters = {("parameter", name): value for name, value in plain.pop("parameters").items()}
     return {("setting", name): value for name, value in plain.items()} | parameters
 
@@ -55,7 +57,7 @@ def claim(folder: Path, settings: dict[str, Any], runs: int, origin: dict[str, A
     store = Store.open(folder)
     ours, theirs = map(_comparable, (settings, store.settings))
     if changed := [
-        f"{key[-1]} was {theirs.get(key)}, now {ours.get(key)}"
+        f"{key[-1]} was {shorten(str(theirs.get(key)), 200)}, now {shorten(str(ours.get(key)), 200)}"
         for key in ours | theirs
         if theirs.get(key) != ours.get(key)
     ]:

@@ -15,6 +15,7 @@ from lvfit.equations.model import Equations
 from lvfit.inference.fit import fit
 from lvfit.series.pieces import Piece
 from lvfit.series.summary import summarise
+from lvfit.sweeps.design import Design
 from lvfit.sweeps.origin import Origin, origin_of
 
 
@@ -72,7 +73,12 @@ class Job:
                 "first_run": piece.first_run,
                 "device": self.device,
                 "workers": self.workers,
+                "at": settings.get("at"),
             }
+            if "ranges" in settings:
+                options["per_run"] = Design.of(settings).values(
+                    piece.first_run + np.arange(piece.runs)
+                )
             series = simulate(
                 model,
                 settings["steps"],

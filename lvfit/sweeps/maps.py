@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import xarray as xr
 
+from lvfit.core.errors import InputError
 from lvfit.series.periods import typical
 from lvfit.series.schema import axis_name, species_of
 from lvfit.series.summary import summarise
@@ -19,6 +20,8 @@ MAPS = {
 def sweep_maps(swept: xr.Dataset) -> xr.Dataset:
     """Medians are over each run's time before any extinction."""
     first = species_of(swept)[0]
+    if any("setting" in one.attrs and one.ndim for one in swept.coords.values()):
+        raise InputError("a sampled sweep has no cells to map; use lvfit.emulate on its folder")
     if "time" in swept.dims:
         axes, shape = swept[first].dims[:-2], swept[first].shape[:-1]
         cells = [

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lvfit.agents.external.simulator import Simulator
 from lvfit.agents.model import AgentModel
 from lvfit.agents.program import program
 from lvfit.core.files import to_json
@@ -52,6 +53,11 @@ def origin_of(
     """
     digest, traced, is_rounded = hashlib.sha256(), set(), equations is not None
     for model in cells:
+        if isinstance(model, Simulator):
+            # Its rules cannot be traced. A changed file counts as an upgrade, after which runs are repeated.
+            return Origin(
+                None, source_digest() + model.digest, jax.__version__, platform.machine()
+            ), is_rounded
         digest.update(
             to_json(
                 [repr(model), model.parameters, model.initial_counts(), model.step_length]

@@ -61,7 +61,7 @@ def check_same_numbers(
     if is_same_software and stored.rules != here.rules:
         _refuse(store, "the model's rules, or a helper that they use, have changed")
     pieces = list(islice(_sample(store), 1 if stored == here else None))
-    if not has_work or not pieces and stored in (here, Origin()):
+    if not has_work or not pieces and (stored in (here, Origin()) or here.rules is None):
         return None
     if not pieces:
         _refuse(store, "it was started under another version of lvfit or JAX")

@@ -1,6 +1,6 @@
 """A grid of ensembles that survives any interruption: the same call resumes it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import product
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lvfit.agents.external.simulator import Simulator
 from lvfit.agents.hardware import WORTH_A_GPU, breadth, hardware
 from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import MOST_RUNS, MOST_STEPS, as_model
@@ -24,6 +25,7 @@ from lvfit.core.text import counted
 from lvfit.equations.model import Equations
 from lvfit.equations.models import as_equations
 from lvfit.series.pieces import MANIFEST, Piece, Store, named, read_sweep
+from lvfit.sweeps.design import Design, Range, checked_ranges
 from lvfit.sweeps.folder import claim, extend, tidy
 from lvfit.sweeps.job import Job
 from lvfit.sweeps.origin import Origin
@@ -33,6 +35,8 @@ STORES = ("series", "summary", "fit")
 MOST_PIECES = 1_000_000
 ROWS_A_PIECE = {"loop": 2**17, "array": 2**22}  # Recorded rows; a GPU wants many runs at once.
 MOST_RUNS_A_PIECE = {"loop": 64, "array": 4096}
+MOST_SAMPLED_RUNS = 1024
+MOST_OUTSIDE_RUNS = 64  # A failure loses the runs of its piece.
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +94,8 @@ def _name_of(kind: Any) -> str:
 
 def _form(model: AgentModel, runs: int, device: str, folder: Path, on_cluster: bool) -> str:
     """Left to choose, a sweep goes on as it began. A cluster may have GPUs that we lack."""
-    if choose("device", device, ("auto", "cpu", "gpu")) != "auto" or on_cluster:
+    is_set = choose("device", device, ("auto", "cpu", "gpu")) != "auto"
+    if is_set or on_cluster or isinstance(model, Simulator):
         return "array" if device == "gpu" else "loop"
     if (folder / MANIFEST).is_file():
         began = Store.open(folder).settings["form"]
@@ -99,7 +104,7 @@ def _form(model: AgentModel, runs: int, device: str, folder: Path, on_cluster: b
 
 
 def sweep(
-    model: AgentModel | type[AgentModel],
+    model: AgentModel | type[AgentModel] | Callable[..., Any],
     vary: Mapping[str, Any],
     out: PathLike,
     *,
@@ -107,6 +112,8 @@ def sweep(
     steps: int | None = None,
     seed: int = 0,
     every: int = 1,
+    at: Sequence[int] | None = None,
+    repeats: int = 1,
     store: str = "series",
     equations: type[Equations] | str = "rosenzweig-macarthur",
     scheduler: Any = None,
@@ -118,27 +125,42 @@ def sweep(
     `store` keeps the "series", a "summary" of each run, or that and a "fit" of `equations` for
     each cell. The same call resumes, and one with more `runs` extends. Each cell uses the same
     seed and run numbers. `scheduler` is a Dask scheduler's address, or a client.
+
+    With a `lvfit.Range` for each parameter, `runs` runs sample those ranges instead, `repeats` in a
+    row at each point. `every` and `at` choose the steps to record, as in `simulate`.
     """
     model, folder, equations = as_model(model), output_folder(out), as_equations(equations)
-    axes, runs = _grid(model, vary), whole("runs", runs, 1, MOST_RUNS)
+    runs, repeats = whole("runs", runs, 1, MOST_RUNS), whole("repeats", repeats, 1, MOST_RUNS)
+    sampled = [name for name, values in vary.items() if isinstance(values, Range)]
+    if sampled and (len(sampled) < len(vary) or store == "fit") or repeats > 1 and not sampled:
+        raise InputError(
+            "a sampled sweep has a range for every varied parameter, and stores no fits"
+        )
+    axes, ranges = ({}, checked_ranges(model, vary)) if sampled else (_grid(model, vary), {})
+    if ranges:
+        Design(ranges, repeats, valid_seed(seed)).check(model, runs)
     steps = whole("steps", model.study_steps if steps is None else steps, 1, MOST_STEPS)
-    rows = steps // whole("every", every, 1, MOST_STEPS) + 2
+    every = whole("every", every, 1, MOST_STEPS)
+    at = None if at is None else [whole("a step in at", step, 0, steps) for step in at]
+    rows = (steps // every if at is None else len(at)) + 2
     workers = None if workers is None else whole("workers", workers, 1, 4096)
     form = _form(model, runs, device, folder, scheduler is not None)
     if scheduler is None:
         local_devices(device)
-    given = {name: value for name, value in model.given.items() if name not in axes}
+    given = {name: value for name, value in model.given.items() if name not in vary}
     derived = [
         name
         for name, declared in model.declared.items()
         if callable(declared.default) and name not in given
     ]
+    most = max(MOST_RUNS_A_PIECE[form], MOST_SAMPLED_RUNS * bool(ranges))
+    most = MOST_OUTSIDE_RUNS if isinstance(model, Simulator) else most
     settings: dict[str, Any] = {
         "model": _name_of(type(model)),
         "parameters": {
             name: value.tolist() if np.ndim(value) else value
             for name, value in model.parameters.items()
-            if name not in (*axes, *derived)
+            if name not in (*vary, *derived)
         },
         "vary": axes,
         "steps": steps,
@@ -147,10 +169,17 @@ def sweep(
         "store": choose("store", store, STORES),
         "equations": _name_of(equations) if store == "fit" else None,
         "form": form,
-        "runs_a_piece": int(
-            np.clip(ROWS_A_PIECE[form] // rows // 8 * 8, 8, MOST_RUNS_A_PIECE[form])
-        ),
+        "runs_a_piece": int(np.clip(ROWS_A_PIECE[form] // rows // 8 * 8, 8, most)),
     }
+    if isinstance(model, Simulator):
+        settings["parameters"] |= {name: repr(value) for name, value in model.options.items()}
+    if ranges or at:
+        settings["at"] = at
+    if ranges:
+        settings |= {
+            "ranges": {name: list(one) for name, one in ranges.items()},
+            "repeats": repeats,
+        }
     at_once = runs if store == "fit" else min(runs, settings["runs_a_piece"])
     require_memory(
         8 * 14 * 3 * rows * at_once, "one piece of this sweep", "record fewer steps with `every`"

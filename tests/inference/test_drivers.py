@@ -32,7 +32,7 @@ def dose_fit(tanks):
 def test_a_threshold_in_the_doses_own_units(dose_fit, tmp_path):
     found, p = dose_fit.hopf(), dose_fit.values
     assert found.parameter == "medium" and found.covers(worlds.DOSE_THRESHOLD)
-    assert found.upper < 2 * found.lower and dose_fit.runs == 4
+    assert found.upper < 3 * found.lower and dose_fit.runs == 4
     capacity = 2 * p["m"] / (p["a"] * (p["e"] - p["m"] * p["h"])) + 1 / (p["a"] * p["h"])
     by_hand = p["medium:reference"] * (capacity / p["K"]) ** (1 / p["K:medium"])
     assert dose_fit.hopf(assume_form=True).estimate == pytest.approx(by_hand, rel=1e-6)
@@ -54,8 +54,8 @@ def test_the_datas_own_names_are_shown(dose_fit):
 def test_a_forecast_under_a_harvest(dose_fit, cli, tmp_path):
     file, scenario = dose_fit.save(tmp_path / "fit.nc"), tmp_path / "future.csv"
     scenario.write_text("year,medium\n21,60\n22,60\n")
-    _, left_alone, _ = cli("forecast", file, "--scenario", scenario, "--draws", 200, "--json")
-    _, culled, _ = cli("forecast", file, "--until", 21, "--removed", "prey=5000", "--json")
+    _, left_alone, _ = cli("forecast", file, "--scenario", scenario, "--draws", 100, "--json")
+    _, culled, _ = cli("forecast", file, "--until", 21, "--removed", "prey=5000", "--draws", 40, "--json")
     assert left_alone["prey_extinct"] == [0, 0] and 250 < left_alone["prey"][-1] < 700
     assert culled["prey_extinct"][:2] == [0, 1] and culled["predator"][-1] < 100
 

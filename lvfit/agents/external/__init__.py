@@ -1,0 +1,1 @@
+"""Simulators that people already have: a Python function, or a Mesa model."""

@@ -1,0 +1,234 @@
+"""An agent model's class for someone's function or Mesa model."""
+
+import dis
+import hashlib
+import inspect
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lvfit.agents.external.calling import SEEDS, SUPPLIED, is_mesa_model, scenario_class
+from lvfit.agents.external.processes import Pool, RunFailed
+from lvfit.agents.model import AgentModel
+from lvfit.core.errors import InputError, choose
+from lvfit.core.packing import packed
+from lvfit.core.parameters import Parameter
+from lvfit.core.progress import say
+from lvfit.core.text import listing
+from lvfit.series import schema
+from lvfit.series.tables import names
+from lvfit.series.variables import variable_name
+
+TRIAL_STEPS = 20  # Of the run that shows which columns there are.
+pool_for = cache(Pool)
+
+
+def seed_of(seed: int, run: int) -> int:
+    """Below 2**31, which every library takes."""
+    return int(np.random.SeedSequence([seed, run]).generate_state(1)[0] >> 1)
+
+
+class Simulator(AgentModel):
+    """`columns` has the simulator's own name for each species."""
+
+    packed: ClassVar[bytes]
+    digest: ClassVar[str]  # Of its source file.
+    columns: ClassVar[dict[str, str]] = {}
+    defaults: ClassVar[dict[str, Any]]  # The numbers, as they were written.
+    options: ClassVar[dict[str, Any]]  # Arguments that are not numbers.
+    is_mesa: ClassVar[bool]
+    timeout: ClassVar[float | None]
+    draws_without_seed: ClassVar[bool]
+
+    def initial_counts(self) -> tuple[int, ...]:
+        raise InputError(refusal(self, "this"))
+
+    def _arguments(self) -> dict[str, Any]:
+        """A default that was written as an int stays one, if the value is whole."""
+        kinds = {n: type(v) for n, v in self.defaults.items() if isinstance(v, int)}
+        values = self.parameters.items()
+        return self.options | {
+            n: kinds[n](v) if n in kinds and v == int(v) else v for n, v in values
+        }
+
+    def fault(self, what: str, seed: int) -> InputError:
+        values = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
+        return InputError(f"{self.name}, with {values or 'no parameters'} and seed {seed}, {what}")
+
+    def raw_run(self, steps: int, seed: int) -> dict[str, np.ndarray]:
+        try:
+            return pool_for(self.packed).run(steps, seed, self._arguments(), self.timeout)
+        except RunFailed as failure:
+            raise self.fault(str(failure), seed) from None
+
+    def run(self, steps: int, seed: int) -> dict[str, np.ndarray]:
+        """With the species and the other columns under a series' names."""
+        raw = self.raw_run(steps, seed)
+        for column in self.columns.values():
+            if column not in raw or not np.isfinite(raw[column]).all():
+                raise self.fault(f"did not return a finite number in every row of {column!r}", seed)
+        taken = (*self.species, *schema.DIMS, "step", "extinction_time", "capped", "")
+        others = {variable_name(n): v for n, v in raw.items() if n not in self.columns.values()}
+        counts = {species: raw[column] for species, column in self.columns.items()}
+        return counts | {name: values for name, values in others.items() if name not in taken}
+
+    def check_seed(self, steps: int, seed: int, first: Mapping[str, np.ndarray]) -> None:
+        """Once for each simulator. `first` is its run with this seed."""
+
+        def repeats(other: int) -> bool:
+            again = self.run(steps, other)
+            return all(np.array_equal(first[name], again[name]) for name in self.species)
+
+        if not repeats(seed):
+            raise self.fault(
+                "gave two different runs, so it ignores its seed; draw every random number from "
+                "np.random.default_rng(seed), or in Mesa from self.random and self.rng",
+                seed,
+            )
+        if repeats(seed ^ 1) and repeats(seed ^ 2):
+            if self.draws_without_seed:
+                raise self.fault(
+                    "gave the same run as with other seeds, so it ignores its seed", seed
+                )
+            say(f"{self.name} gave the same run for three seeds. Is it meant to be deterministic?")
+
+
+def refusal(model: AgentModel, job: str) -> str:
+    return (
+        f"{job} needs interventions in a run, or a view inside it, and {model.name} is an outside "
+        "simulator that only returns counts; use simulate, sweep, infer, sensitivity or study"
+    )
+
+
+def _keywords(target: Any) -> dict[str, inspect.Parameter]:
+    is_mesa, scenario = is_mesa_model(target), scenario_class(target)
+    taken = dict(inspect.signature(target.__init__ if is_mesa else target).parameters)
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in taken.values())
+    if is_mesa and not (scenario or takes_any or set(SEEDS) & set(taken)):
+        raise InputError(f"{target.__name__} takes no seed; add seed=None, and pass it to Model")
+    if not is_mesa and [one.kind <= one.POSITIONAL_OR_KEYWORD for one in taken.values()][:2] != [
+        1,
+        1,
+    ]:
+        raise InputError("a simulator's first two arguments must be the steps and the seed")
+    found = {
+        name: one
+        for name, one in list(taken.items())[0 if is_mesa else 2 :]
+        if not (is_mesa and name in SUPPLIED)
+        and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+    }
+    hints = inspect.get_annotations(scenario) if scenario else {}
+    for name, default in scenario._scenario_defaults.items() if scenario else ():
+        kind = inspect.Parameter.KEYWORD_ONLY
+        found[name] = inspect.Parameter(name, kind, default=default, annotation=hints.get(name))
+    return found
+
+
+def _draws_without_seed(target: Any) -> bool:
+    """Whether its code speaks of random numbers, but never reads its seed."""
+    code = getattr(target.__init__ if is_mesa_model(target) else target, "__code__", None)
+    if code is None or scenario_class(target):
+        return False
+    seeds = set(SEEDS) & set(code.co_varnames) if is_mesa_model(target) else {code.co_varnames[1]}
+    loads = (one.argval for one in dis.get_instructions(code) if one.opname.startswith("LOAD"))
+    read = {name for value in loads for name in (value if isinstance(value, tuple) else [value])}
+    is_random = is_mesa_model(target) or {"random", "default_rng", "Random"} & set(code.co_names)
+    return bool(is_random and seeds and not seeds & read)
+
+
+def _digest(target: Any) -> str:
+    with suppress(AttributeError, OSError):
+        code = (target.__init__ if isinstance(target, type) else target).__code__
+        return hashlib.sha256(Path(code.co_filename).read_bytes()).hexdigest()[:16]
+    return "unknown"
+
+
+def _species(name: str, found: Sequence[str], asked: Mapping[str, str]) -> dict[str, str]:
+    chosen = {role: choose(f"column of {name}", column, found) for role, column in asked.items()}
+    for role in (role for role in schema.SPECIES if role not in chosen):
+        left = {column: column for column in found if column not in chosen.values()}
+        column = role if role in left else names.choice(role, left)[0]
+        if column is None and (role == "prey" or left):
+            raise InputError(
+                f"it is not clear which of {listing(list(found))} from {name} is the {role}; say "
+                f"so with lvfit.simulator(..., {role}=COLUMN), or --set {role}=COLUMN"
+            )
+        chosen |= {role: column} if column else {}
+    return {role: chosen[role] for role in (*schema.SPECIES, *chosen) if role in chosen}
+
+
+def simulator(
+    target: Callable[..., Any],
+    *,
+    prey: str | None = None,
+    predator: str | None = None,
+    species: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    **settings: Any,
+) -> AgentModel:
+    """An agent model from a function `f(steps, seed, *, gain=20.0)`, or from a Mesa model's class.
+
+    A function returns a dict of columns or a DataFrame, with `steps + 1` rows. Of a Mesa model,
+    lvfit records the DataCollector's model variables, or else the agents of each class. Keyword
+    defaults declare the parameters, and `settings` change any argument.
+
+    `prey`, `predator` and `species` name the columns where their names do not tell. A run is
+    stopped as hung after `timeout` seconds: by default 60, or 50 times what the pace of earlier
+    runs suggests. Runs take place in worker processes, each with a seed of its own.
+    """
+    keywords, name = _keywords(target), getattr(target, "__name__", type(target).__name__)
+    for given in settings:
+        choose(f"parameter of {name}", given, keywords)
+    values = {n: one.default for n, one in keywords.items()}
+    values |= {n: v for n, v in settings.items() if not isinstance(values[n], numbers.Real)}
+    if lacking := [n for n, value in values.items() if value is inspect.Parameter.empty]:
+        raise InputError(f"{name} needs a value for {lacking[0]}; set it, or give it a default")
+    defaults = {n: v for n, v in values.items() if isinstance(v, numbers.Real)}
+    defaults |= {
+        n: float(v) for n, v in defaults.items() if keywords[n].annotation in (float, "float")
+    }
+    if clash := [
+        n
+        for n in defaults
+        if hasattr(Simulator, n) or n in Simulator.__annotations__ or n == "name"
+    ]:
+        raise InputError(
+            f"lvfit uses the name {clash[0]!r} itself; rename that parameter of {name}"
+        )
+    is_whole = {
+        n: isinstance(v, bool) or keywords[n].annotation in (int, "int")
+        for n, v in defaults.items()
+    }
+    members: dict[str, Any] = {
+        n: Parameter(v + 0, infinite=bool(v == np.inf), at_least=0 if isinstance(v, bool) else None)
+        for n, v in defaults.items()
+    }
+    members |= {
+        "__annotations__": {n: int if is_whole[n] else float for n in defaults},
+        "name": name,
+        "packed": packed((target, scenario_class(target)), name),
+        "digest": _digest(target),
+        "defaults": defaults,
+        "is_mesa": is_mesa_model(target),
+        "options": {n: values[n] for n in settings if n not in defaults},
+        "timeout": timeout and Parameter(above=0).checked("timeout", timeout),
+        "draws_without_seed": _draws_without_seed(target),
+    }
+    numbers_set = {
+        n: v + 0 if isinstance(v, bool) else v for n, v in settings.items() if n in defaults
+    }
+    kind = type(name, (Simulator,), members)
+    found = list(kind(**numbers_set).raw_run(TRIAL_STEPS, 0))
+    pool_for(members["packed"]).retire_soon()
+    roles = {role: one for role, one in (("prey", prey), ("predator", predator)) if one}
+    columns = _species(name, found, roles | dict(species or {}))
+    named = {"name": name, "species": tuple(columns), "columns": columns}
+    return type(name, (kind,), named)(**numbers_set)
+
+
+with_defaults = lru_cache(maxsize=16)(simulator)

@@ -1,0 +1,1 @@
+"""What a table of runs over parameter ranges can teach: posteriors, emulators and indices."""

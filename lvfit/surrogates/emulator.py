@@ -1,0 +1,203 @@
+"""The expected outputs of an agent model as a differentiable function of its parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from jax.typing import ArrayLike
+from scipy.special import expit
+
+from lvfit.agents.external.simulator import Simulator
+from lvfit.agents.simulate import MOST_STEPS, as_model, simulate
+from lvfit.core.errors import InputError, choose, whole
+from lvfit.core.files import PathLike, plain
+from lvfit.core.machine import in_threads
+from lvfit.core.progress import progress
+from lvfit.core.reports import Report
+from lvfit.core.text import counted, number, table
+from lvfit.surrogates import network
+from lvfit.surrogates import outputs as measuring
+from lvfit.surrogates.outputs import Outputs
+from lvfit.surrogates.table import Resources, stored_at, table_of
+from lvfit.sweeps.design import Range, checked_ranges
+
+FOLDS = 6
+WIDTH = 48
+SPREAD = 5.0  # Of the inputs, from end to end. It sets how sharply the first guesses bend.
+FEWEST_RUNS, MOST_RUNS = 32, 1_000_000
+FEWEST_DEFINED = 24
+MOST_ROWS = 500  # Recorded in a run.
+
+
+def _loss(outputs: Array, targets: Array) -> Array:
+    """Squared error, or for a yes-or-no output cross-entropy. `targets` also holds the masks."""
+    values, is_known, is_binary = jnp.split(targets, 3)
+    entropy = jnp.logaddexp(0, outputs) - values * outputs
+    return (is_known * jnp.where(is_binary > 0, entropy, (outputs - values) ** 2 / 2)).sum()
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Emulator(Report):
+    """Call it with a dict of parameters, under `jit`, `vmap` or `grad`, for a dict of outputs.
+
+    Each is the mean over the runs in which it is defined, and NaN outside the `ranges`. Whole
+    numbers count as real ones. `errors` says how well it predicts runs that it was not trained on.
+    """
+
+    model: Any
+    ranges: dict[str, Range]
+    columns: tuple[str, ...]  # The outputs, and then whether each that can be undefined is not.
+    outputs: tuple[str, ...]
+    shares: np.ndarray  # Each run's place in the ranges.
+    points: np.ndarray  # Runs with one number share their parameters.
+    observed: np.ndarray
+    folds: np.ndarray
+    members: list[network.Weights]  # Each was trained without one fold.
+    centres: np.ndarray
+    scales: np.ndarray
+    is_binary: np.ndarray
+
+    def __call__(self, parameters: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        for name in parameters:
+            choose("varied parameter", name, self.ranges)
+        values = [
+            jnp.asarray(parameters.get(n, getattr(self.model, n)), float) for n in self.ranges
+        ]
+        shares = [one.share(v, jnp) for one, v in zip(self.ranges.values(), values, strict=True)]
+        places = jnp.stack(jnp.broadcast_arrays(*shares), -1) - 0.5
+        raw = jnp.stack([network.applied(one, SPREAD * places) for one in self.members])
+        found = jnp.where(self.is_binary, jax.nn.sigmoid(raw), self.centres + self.scales * raw)
+        is_inside = (jnp.abs(places) <= 0.5 + 1e-4).all(axis=-1, keepdims=True)
+        found = found.mean(axis=0) * jnp.where(is_inside, 1, jnp.nan)
+        return {name: found[..., index] for index, name in enumerate(self.outputs)}
+
+    def by_member(self, member: int, shares: np.ndarray) -> np.ndarray:
+        """Every column, by one member, at an array of places."""
+        places = SPREAD * (shares.reshape(-1, len(self.ranges)) - 0.5)
+        raw = network.predicted(self.members[member], places).reshape(*shares.shape[:-1], -1)
+        return np.where(self.is_binary, expit(raw), self.centres + self.scales * raw)
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """Each run's columns, by the member that did not see it."""
+        found = np.empty(self.observed.shape)
+        for fold in range(FOLDS):
+            found[self.folds == fold] = self.by_member(fold, self.shares[self.folds == fold])
+        return found
+
+    def pure_error(self, column: int) -> np.ndarray:
+        """Half the squared difference of each two runs with the same parameters."""
+        halves = np.diff(self.observed[:, column])[np.diff(self.points) == 0] ** 2 / 2
+        return halves[np.isfinite(halves)]
+
+    @property
+    def errors(self) -> pd.DataFrame:
+        """For each output: its sd between runs, the held-out error, and the part that is chance."""
+        misses, rows = pd.DataFrame(self.observed - self.held_out), {}
+        for index, name in enumerate(self.outputs):
+            values, twins = pd.Series(self.observed[:, index]), self.pure_error(index)
+            rows[name] = {
+                "defined": values.notna().mean(),
+                "sd": values.std(ddof=0),
+                "held_out_error": (misses[index] ** 2).mean() ** 0.5,
+                "chance": twins.mean() ** 0.5 if len(twins) else np.nan,
+            }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("output")
+
+    def to_pandas(self) -> pd.DataFrame:
+        return self.errors
+
+    def to_dict(self) -> dict[str, Any]:
+        ranges = {name: [one.low, one.high] for name, one in self.ranges.items()}
+        described = {"model": self.model.name, "simulations": len(self.observed), "ranges": ranges}
+        return plain(described | {"errors": self.errors.to_dict("index")})
+
+    def __str__(self) -> str:
+        rows = [
+            (name, f"{row['defined']:.0%}", *(number(v, 3) for v in row.iloc[1:]))
+            for name, row in self.errors.iterrows()
+        ]
+        header = ("output", "defined", "sd between runs", "held-out error", "chance alone")
+        runs = counted(len(self.observed), "run")
+        return f"Emulator of {self.model.name}, from {runs}\n{table([header, *rows])}"
+
+
+def _learned(
+    model: Any, ranges: dict[str, Range], runs: dict[str, Any], outputs: tuple[str, ...], seed: int
+) -> Emulator:
+    observed, is_known = runs["observed"], np.isfinite(runs["observed"])
+    partial = np.flatnonzero(~is_known.all(axis=0))
+    columns = (*outputs, *(f"{outputs[index]} is defined" for index in partial))
+    observed = np.hstack([observed, is_known[:, partial]])
+    frame, is_known = pd.DataFrame(observed), np.isfinite(observed)
+    is_binary = (frame.isin([0, 1]) | frame.isna()).all().to_numpy() & (frame.nunique() == 2).values
+    centres = np.where(is_known.sum(axis=0) < FEWEST_DEFINED, np.nan, frame.mean())
+    scales = frame.std(ddof=0).fillna(0).to_numpy()
+    values = np.nan_to_num(np.where(is_binary, observed, (observed - centres) / (scales + 1e-300)))
+    targets = np.hstack([values, is_known, np.broadcast_to(is_binary, values.shape)])
+    shares = np.column_stack([one.share(runs["values"][name]) for name, one in ranges.items()])
+    folds = network.folds_of(runs["points"], FOLDS, np.random.default_rng(seed))
+    training = network.Training(int(np.clip(2 * len(shares), 1000, 8000)), 0.01, 0.02)
+
+    def member(fold: int) -> network.Weights:
+        random = np.random.default_rng([seed, fold])
+        first = network.fresh(len(ranges), WIDTH, len(columns), random)
+        data = (SPREAD * (shares - 0.5), targets)
+        return network.trained(first, _loss, data, folds == fold, training, random, advance)
+
+    with progress("training the emulator", FOLDS * training.steps) as advance:
+        members = in_threads(member, range(FOLDS))
+    known = (shares, runs["points"], observed, folds, members, centres, scales, is_binary)
+    return Emulator(model, ranges, columns, outputs, *known)
+
+
+def emulate(
+    model: Any,
+    vary: Mapping[str, Any],
+    outputs: Outputs = None,
+    *,
+    simulations: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    **resources: Unpack[Resources],
+) -> Emulator:
+    """Learn the expected outputs over ranges such as `vary={"wolf_gain": (10, 40)}`.
+
+    An output is "period", "lag", "amplitude", "extinction", "lifetime", a column's name with
+    "_mean", "_sd", "_peak" or "_final", or a function of one run's series. By default there are
+    4,096 `simulations`, and 1,024 of a Mesa model. `out` keeps them in a folder, where the same
+    call resumes or reuses them.
+    """
+    model, earlier = as_model(model), stored_at(out)
+    ranges, wanted = checked_ranges(model, vary), measuring.named(outputs, model.species)
+    usual = 1024 if isinstance(model, Simulator) and model.is_mesa else 4096
+    usual = earlier.runs if earlier else usual
+    runs = whole(
+        "simulations", usual if simulations is None else simulations, FEWEST_RUNS, MOST_RUNS
+    )
+    if earlier and steps in (None, earlier.settings["steps"]):
+        plan = {name: earlier.settings.get(name) for name in ("steps", "every", "at", "repeats")}
+    else:
+        steps = whole("steps", model.study_steps if steps is None else steps, 1, MOST_STEPS)
+        has_own = not all(isinstance(one, str) for one in wanted.values())
+        plan = {"steps": steps, "every": -(-steps // (MOST_ROWS * (4 if has_own else 1)))}
+    middle = model.replace(**{name: one.value(0.5).item() for name, one in ranges.items()})
+    example = simulate(middle, plan["steps"] if isinstance(model, Simulator) else 1, device="cpu")
+    measuring.check_names(wanted, example)
+    with table_of(model, ranges, runs, out, seed=seed, **plan, **resources) as stored:
+        parts = []
+        with progress("measuring the runs", runs) as advance:
+            for piece in stored.pieces():
+                parts.append(measuring.measured(wanted, piece))
+                advance(len(parts[-1]))
+        found = {"observed": np.concatenate(parts), "values": stored.values}
+        found["points"] = stored.design.points(np.arange(runs))
+    if len(np.unique(found["points"])) < 2 * FOLDS:
+        raise InputError("these runs have too few different parameters; raise `simulations=`")
+    return _learned(model, ranges, found, tuple(wanted), seed)

@@ -1,0 +1,162 @@
+"""Fit an agent model's own parameters to a series."""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtri
+
+from lvfit.agents.simulate import as_model
+from lvfit.core.errors import InputError, valid_seed, whole
+from lvfit.core.estimates import Estimate
+from lvfit.core.files import PathLike
+from lvfit.core.machine import require_memory
+from lvfit.core.parameters import Parameter
+from lvfit.series import schema
+from lvfit.series.read import read_series
+from lvfit.series.variables import Vocabulary
+from lvfit.surrogates.posterior import learning, predictive
+from lvfit.surrogates.posterior.census import Census, census_of
+from lvfit.surrogates.posterior.learning import Estimator
+from lvfit.surrogates.posterior.result import Inferred, Posterior
+from lvfit.surrogates.posterior.summaries import summaries
+from lvfit.surrogates.table import Resources, stored_at, table_of
+from lvfit.sweeps.design import Range, checked_ranges
+
+USUAL_RUNS, USUAL_SETS, FEWEST_SETS, MOST_RUNS = 20_000, 2000, 200, 5_000_000
+DRAWS = 4000
+CHECKS = 200  # Data sets simulated at the posterior.
+VAGUE = 0.75  # The posterior's sd over the prior's.
+EDGE = 0.03  # Of a range.
+
+
+def _drawn(estimator: Estimator, names: list[str], seed: int) -> xr.Dataset:
+    from scipy.stats import qmc
+
+    census = estimator.census
+    mean, covariance = estimator.normal(summaries(census, census.counts[None])[0])
+    # Stratified, so that the ends of an interval carry little sampling error.
+    shares = qmc.LatinHypercube(mean.shape[1], seed=np.random.default_rng([seed, 3])).random(DRAWS)
+    values, errors = estimator.values(mean + ndtri(shares) @ np.linalg.cholesky(covariance[0]).T)
+    columns = dict(zip(names, values, strict=True))
+    columns |= {f"sigma_{name}": errors[:, at] for at, name in enumerate(census.species)}
+    return xr.Dataset({name: ("draw", column) for name, column in columns.items()})
+
+
+def _central(draws: xr.DataArray) -> list[float]:
+    return np.quantile(draws, [0.5, 0.025, 0.975], method="nearest").tolist()
+
+
+def _judged(
+    draws: xr.Dataset, ranges: Mapping[str, Range]
+) -> tuple[dict[str, Inferred], list[str]]:
+    found, notes = {}, []
+    for name, one in ranges.items():
+        median, lower, upper = _central(draws[name])
+        prior = one.share(one.value(np.linspace(0, 1, 1000)))
+        if one.share(draws[name].values).std() > VAGUE * prior.std():
+            found[name] = Inferred(None, lower, upper, "unidentified")
+            continue
+        found[name] = Inferred(median, lower, upper)
+        if lower <= one.value(EDGE) or upper >= one.value(1 - EDGE):
+            notes.append(
+                f"The interval of {name} reaches an end of its range, which may be too narrow."
+            )
+    lost = [name for name, one in found.items() if one.status == "unidentified"]
+    return found, [f"The data cannot tell {', '.join(lost)} within the range."] * bool(lost) + notes
+
+
+def _plan(census: Census, out: PathLike | None) -> dict[str, Any]:
+    """A stored table serves if it recorded every step of the data."""
+    earlier, repeats = stored_at(out), len(census.counts)
+    if earlier and "ranges" in earlier.settings:
+        plan = {name: earlier.settings[name] for name in ("steps", "every", "at")}
+        recorded = plan["at"] or [*range(0, plan["steps"], plan["every"]), plan["steps"]]
+        if np.isin(census.steps, [0, *recorded]).all():
+            return plan | {"repeats": repeats}
+    return {"steps": int(census.steps[-1]), "at": census.steps.tolist(), "repeats": repeats}
+
+
+def infer(
+    model: Any,
+    series: Any,
+    unknown: Mapping[str, Any],
+    *,
+    simulations: int | None = None,
+    error: float | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    **resources: Unpack[Resources],
+) -> Posterior:
+    """The posterior of parameters such as `unknown={"wolf_gain": (10, 40)}`, given a series.
+
+    A positive range is a log-uniform prior, and any other a uniform one. The series' time counts
+    from the model's start. Its counting error is fitted, unless `error` gives the sd of the log.
+
+    There are 20,000 `simulations` by default, or 2,000 for each replicate in the data if that is
+    more. `out` keeps them in a folder, where the same call resumes, reuses or extends them.
+    """
+    model, seed = as_model(model), valid_seed(seed)
+    ranges, series = checked_ranges(model, unknown), read_series(series, model.species)
+    error = None if error is None else Parameter(at_least=0, at_most=3).checked("error", error)
+    census, earlier = census_of(series, model), stored_at(out)
+    repeats, (_, times, species) = len(census.counts), census.counts.shape
+    usual = earlier.runs if earlier else max(USUAL_RUNS, USUAL_SETS * repeats)
+    runs = whole("simulations", usual if simulations is None else simulations, 1, MOST_RUNS)
+    if runs < FEWEST_SETS * repeats:
+        raise InputError(f"these data need at least `simulations={FEWEST_SETS * repeats}`")
+    runs -= runs % repeats
+    require_memory(12 * runs * times * species, "these simulations", "use fewer, or fewer times")
+    with table_of(model, ranges, runs, out, seed=seed, **_plan(census, out), **resources) as table:
+        parts = [
+            predictive.states_of(piece, census.steps, census.species) for piece in table.pieces()
+        ]
+        states = np.concatenate(parts).reshape(-1, repeats, times, species)
+        values = np.column_stack(list(table.values.values()))[::repeats].astype(float)
+        points = table.design.points(np.arange(0, runs, repeats))
+    del parts
+    known = (list(ranges.values()), values, states, points)
+    estimator = learning.with_fitted_errors(census, *known, error=error, seed=seed)
+    draws, device = _drawn(estimator, list(ranges), seed), resources.get("device", "auto")
+
+    some = draws.isel(draw=slice(CHECKS))
+    at_draws = {name: some[name].values for name in ranges}
+    likely = predictive.states_at(
+        model, at_draws, census.steps, census.species, repeats, seed, device
+    )
+    sigmas = np.column_stack([some[f"sigma_{name}"] for name in census.species])
+    counts = census.observed(likely, sigmas, np.random.default_rng([seed, 4]))
+    fault, (parameters, notes) = predictive.misfit(census, counts), _judged(draws, ranges)
+    errors = {
+        f"sigma_{name}": Estimate(*_central(draws[f"sigma_{name}"])) for name in census.species
+    }
+    coverage = dict(zip(ranges, estimator.coverage.tolist(), strict=False))
+    notes.append(
+        f"On {estimator.held_out:,} held-out data sets the intervals covered {min(coverage.values()):.0%} "
+        f"to {max(coverage.values()):.0%}, and were then corrected to 95%."
+    )
+    if fault:
+        parameters, errors = dict.fromkeys(ranges, Inferred(status="unidentified")), {}
+        said = f"The data are unlike anything that {model.name} does in these ranges: {fault}."
+        notes = [Vocabulary(series)(said)]
+    variables = {
+        n: (("draw", *schema.DIMS), counts[..., at]) for at, n in enumerate(census.species)
+    }
+    predicted = xr.Dataset(variables, {"time": census.steps / census.steps_a_unit})
+    described = {"model": model.name, "seed": seed, "supported": int(not fault)}
+    return Posterior(
+        parameters,
+        errors,
+        draws.assign_attrs(schema.attributes(described)),
+        predicted,
+        not fault,
+        coverage,
+        runs,
+        [*census.notes, *notes],
+        series,
+        ranges,
+        model,
+        estimator,
+        device,
+    )

@@ -1,0 +1,93 @@
+"""Runs at draws from the posterior: whether they look like the data, and where they go next."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from lvfit.agents.model import AgentModel
+from lvfit.agents.simulate import simulate
+from lvfit.core.text import number
+from lvfit.surrogates.posterior.census import Census
+from lvfit.surrogates.posterior.summaries import summaries
+
+FIRST_RUN = 2**31  # Beyond those of any table.
+FAR_OUT = 5.0  # Standard deviations.
+FEWEST_ALIKE = 40
+RECENT = 4  # Counts on which a forecast depends.
+NEIGHBOURS = 0.3  # The share of runs that it rests on.
+
+
+def states_at(
+    model: AgentModel,
+    values: Mapping[str, np.ndarray],
+    steps: np.ndarray,
+    species: tuple[str, ...],
+    repeats: int,
+    seed: int,
+    device: str,
+) -> np.ndarray:
+    """The true counts, as (draw, replicate, time, species)."""
+    per_run = {name: np.repeat(column, repeats) for name, column in values.items()}
+    runs = simulate(
+        model,
+        int(steps[-1]),
+        seed=seed,
+        at=steps,
+        first_run=FIRST_RUN,
+        per_run=per_run,
+        device=device,
+    )
+    return states_of(runs, steps, species).reshape(-1, repeats, len(steps), len(species))
+
+
+def states_of(runs: xr.Dataset, steps: np.ndarray, species: tuple[str, ...]) -> np.ndarray:
+    rows = np.searchsorted(runs["step"].values, steps)
+    return np.stack([runs[name].values[:, rows] for name in species], -1).astype(np.float32)
+
+
+def misfit(census: Census, counts: np.ndarray) -> str:
+    """What sets the data farther from these data sets than any of them lies from the rest."""
+    is_alike = census.lasts(counts) == census.lasts(census.counts[None])
+    table, names = summaries(census, counts[is_alike] if is_alike.sum() >= FEWEST_ALIKE else counts)
+    seen = summaries(census, census.counts[None])[0]
+    low, middle, high = np.quantile(table, [0.025, 0.5, 0.975], axis=0)
+    # Each side has its own spread, since a few runs that collapse make a long tail.
+    least = 0.02 + (high - low) / 8
+    both = np.vstack([seen, table])
+    distances = np.abs(both - middle) / np.maximum(
+        np.where(both > middle, high - middle, middle - low) / 1.96, least
+    )
+    beyond = np.maximum(1.25 * distances[1:].max(axis=0), FAR_OUT)
+    is_far_overall = (distances[0] ** 2).mean() > max(
+        1.5 * (distances[1:] ** 2).mean(axis=1).max(), 3
+    )
+    worst = int((distances[0] / beyond).argmax())
+    if distances[0, worst] <= 1.2 * beyond[worst] and not is_far_overall:
+        return ""
+    ends = (number(float(one[worst]), 3) for one in (seen[0], low, high))
+    return "in log counts, the {} is {}, but in its likeliest runs {} to {}".format(
+        names[worst], *ends
+    )
+
+
+def conditioned(past: np.ndarray, seen: np.ndarray, future: np.ndarray, floor: float) -> np.ndarray:
+    """The futures of the runs whose `past` is nearest to what was `seen`, moved by regression.
+
+    This is Beaumont, Zhang and Balding's (2002) adjustment. A species that is lost stays lost.
+    """
+    gaps = np.log(past + floor) - np.log(seen + floor)
+    order = np.argsort(((gaps / (gaps.std(axis=0) + 1e-3)) ** 2).sum(axis=1))
+    nearest = order[: round(NEIGHBOURS * len(order))]
+    design, future = (
+        np.pad(gaps[nearest], ((0, 0), (0, 1)), constant_values=1),
+        future[nearest].copy(),
+    )
+    for time in range(future.shape[1]):
+        lasts = (future[:, time] > 0).all(axis=1)
+        if (spare := lasts.sum() - design.shape[1]) > 3 * design.shape[1]:
+            logs = np.log(future[lasts, time])
+            slopes = np.linalg.lstsq(design[lasts], logs)[0]
+            left = (logs - design[lasts] @ slopes) * np.sqrt(lasts.sum() / spare)
+            future[lasts, time] = np.exp(slopes[-1] + left)
+    return future

@@ -1,0 +1,134 @@
+"""What `infer` found."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from lvfit.agents.model import AgentModel
+from lvfit.core.errors import ComputationError, InputError, valid_seed, whole
+from lvfit.core.estimates import Estimate
+from lvfit.core.files import plain
+from lvfit.core.reports import Report
+from lvfit.core.text import counted, number, table
+from lvfit.series.schema import attributes
+from lvfit.surrogates.posterior import predictive
+from lvfit.surrogates.posterior.census import steps_at
+from lvfit.surrogates.posterior.learning import Estimator
+from lvfit.sweeps.design import Range
+
+
+@dataclass(frozen=True)
+class Inferred(Estimate):
+    """The posterior's median and central 95%. `status` is "identified" or "unidentified"."""
+
+    status: str = "identified"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Posterior(Report):
+    """`draws` is a Dataset of the unknowns and the counting errors, `sigma_<species>`.
+
+    `predicted` has data sets simulated at those draws, and `coverage` the share of held-out data
+    sets that each interval covered before it was corrected.
+    """
+
+    parameters: dict[str, Inferred]
+    errors: dict[str, Estimate]
+    draws: xr.Dataset
+    predicted: xr.Dataset
+    supported: bool
+    coverage: dict[str, float]
+    simulations: int
+    notes: list[str]
+    series: xr.Dataset
+    ranges: dict[str, Range]
+    given_model: AgentModel
+    estimator: Estimator
+    device: str
+
+    def _need_support(self, job: str) -> None:
+        if not self.supported:
+            raise ComputationError(
+                f"{self.given_model.name} does not describe these data, so there is no {job}"
+            )
+
+    @cached_property
+    def model(self) -> AgentModel:
+        """The agent model at the posterior's medians, as for `study`."""
+        self._need_support("fitted model")
+        medians = {n: np.quantile(self.draws[n], 0.5, method="nearest").item() for n in self.ranges}
+        return self.given_model.replace(**medians)
+
+    def forecast(
+        self, times: ArrayLike, *, run: int = 0, draws: int = 1000, seed: int = 0
+    ) -> xr.Dataset:
+        """The median, a 95% band and the risk of extinction of each species, at later `times`.
+
+        The model runs from its start at this many draws, and those runs that end most like the
+        data's `run`, counted from 0, go on.
+        """
+        self._need_support("forecast")
+        census, random = self.estimator.census, np.random.default_rng(valid_seed(seed))
+        counts = census.counts[whole("run", run, 0, len(census.counts) - 1)]
+        rows = np.flatnonzero(np.isfinite(counts).any(axis=1))[-predictive.RECENT :]
+        times, gap = np.atleast_1d(np.asarray(times, float)), np.diff(census.steps[rows]).min()
+        later = steps_at(times, census.steps_a_unit, gap / census.steps_a_unit, self.given_model)
+        if not (np.diff(later, prepend=census.steps[rows[-1]]) > 0).all():
+            last = census.steps[rows[-1]] / census.steps_a_unit
+            raise InputError(
+                f"forecast times must rise, and come after the last count, at {last:g}"
+            )
+        chosen = self.draws.isel(
+            draw=random.choice(self.draws.sizes["draw"], whole("draws", draws, 200, 100_000))
+        )
+        values, steps = (
+            {name: chosen[name].values for name in self.ranges},
+            np.append(census.steps[rows], later),
+        )
+        states = predictive.states_at(
+            self.given_model, values, steps, census.species, 1, seed + 1, self.device
+        )[:, 0]
+        sigmas = np.column_stack([chosen[f"sigma_{name}"] for name in census.species])
+        past, is_seen = states[:, : len(rows)], np.isfinite(counts[rows])
+        past = past * np.exp(sigmas[:, None] * random.normal(size=past.shape))
+        floor = (
+            0.5 if census.are_whole else float(np.nanmin(np.nanmean(counts, axis=0))) / 200 + 1e-12
+        )
+        future = predictive.conditioned(
+            past[:, is_seen], counts[rows][is_seen], states[:, len(rows) :], floor
+        )
+        bands = [*np.quantile(future, [0.5, 0.025, 0.975], axis=0), (future == 0).mean(axis=0)]
+        variables = {
+            name + suffix: ("time", band[:, index])
+            for index, name in enumerate(census.species)
+            for suffix, band in zip(("", "_lower", "_upper", "_extinct"), bands, strict=True)
+        }
+        return xr.Dataset(variables, {"time": times}, attributes({"species": list(census.species)}))
+
+    def to_dict(self) -> dict[str, Any]:
+        kept = ("supported", "parameters", "errors", "coverage", "simulations", "notes")
+        ranges = {name: [one.low, one.high] for name, one in self.ranges.items()}
+        return plain(
+            {"model": self.given_model.name, "ranges": ranges} | {n: getattr(self, n) for n in kept}
+        )
+
+    def to_pandas(self) -> pd.DataFrame:
+        rows = {name: one.to_dict() for name, one in (self.parameters | self.errors).items()}
+        frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("parameter")
+        return frame.astype(dict.fromkeys(("estimate", "lower", "upper"), float))
+
+    def __str__(self) -> str:
+        rows = [("parameter", "median", "95% interval", "prior", "")]
+        rows += [
+            (n, number(one.estimate), one.interval, str(self.ranges[n]), one.status)
+            for n, one in self.parameters.items()
+        ]
+        rows += [(n, number(one.estimate), one.interval, "", "") for n, one in self.errors.items()]
+        title = f"Posterior of {self.given_model.name}, from {counted(self.simulations, 'run')}"
+        title += ": unsupported" * (not self.supported)
+        return "\n".join([title, table(rows), *(f"- {note}" for note in self.notes)])

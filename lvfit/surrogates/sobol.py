@@ -1,0 +1,207 @@
+"""Sobol' indices, as the rise in held-out error when an emulator loses sight of parameters.
+
+This is the variable importance of Williamson et al. (2021, Biometrics 77:9). Its error is of second
+order in the emulator's, and every run enters every index.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from lvfit.core.estimates import Estimate
+from lvfit.core.files import PathLike, plain
+from lvfit.core.reports import Report
+from lvfit.core.text import counted, table
+from lvfit.surrogates.emulator import FEWEST_DEFINED, FOLDS, Emulator, emulate
+from lvfit.surrogates.outputs import Outputs
+from lvfit.surrogates.table import Resources
+
+LEVELS = 24  # At which an emulator is averaged over one parameter.
+OTHERS = 512  # Runs over whose other parameters it is averaged.
+RESAMPLES = 400
+MOST_RUNS = 20_000
+
+
+@dataclass(frozen=True)
+class Indices:
+    """Shares of one output's variance between the runs in which it is `defined`.
+
+    `first` is what each parameter explains alone, `total` that with all its interactions, and
+    `noise` what is only chance.
+    """
+
+    first: dict[str, Estimate]
+    total: dict[str, Estimate]
+    noise: Estimate
+    defined: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(vars(self))
+
+
+@dataclass(frozen=True, repr=False)
+class Sensitivity(Report):
+    """`outputs` has the `Indices` of each output, and `emulator` the function behind them."""
+
+    outputs: dict[str, Indices]
+    emulator: Emulator
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.emulator.to_dict() | plain({"outputs": self.outputs, "notes": self.notes})
+
+    def to_pandas(self) -> pd.DataFrame:
+        rows = {
+            (output, index, name): one.to_dict()
+            for output, found in self.outputs.items()
+            for index, group in (
+                ("first", found.first),
+                ("total", found.total),
+                ("noise", {"": found.noise}),
+            )
+            for name, one in group.items()
+        }
+        frame = pd.DataFrame.from_dict(rows, orient="index", dtype=float)
+        return frame.rename_axis(["output", "index", "parameter"])
+
+    def __str__(self) -> str:
+        def shown(one: Estimate) -> str:
+            return (
+                "unknown"
+                if one.estimate is None
+                else "{:.2f} ({:.2f} to {:.2f})".format(*one.numbers)
+            )
+
+        runs = counted(len(self.emulator.observed), "run")
+        lines = [
+            f"Shares of the variance between {runs} of {self.emulator.model.name}, with 95% intervals"
+        ]
+        for output, found in self.outputs.items():
+            rows = [
+                (name, shown(one), shown(found.total[name])) for name, one in found.first.items()
+            ]
+            lines += [
+                output,
+                table([("", "alone", "in total"), *rows, ("chance", shown(found.noise), "")]),
+            ]
+        return "\n".join([*lines, *(f"- {note}" for note in self.notes)])
+
+
+def _averaged(emulator: Emulator, values: np.ndarray, axis: int) -> np.ndarray:
+    """The outputs' mean along an axis, over the runs in which each would be defined."""
+    ones, found = np.ones(values.shape[:-1]), []
+    for index, name in enumerate(emulator.outputs):
+        flag = f"{name} is defined"
+        weights = values[..., emulator.columns.index(flag)] if flag in emulator.columns else ones
+        found.append(np.average(values[..., index], axis, weights + 1e-12))
+    return np.stack(found, -1)
+
+
+def _reduced(emulator: Emulator, parameter: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Held-out predictions of each run from this parameter alone, and from all but it."""
+    span = list(emulator.ranges.values())[parameter]
+    levels = span.share(span.value((np.arange(LEVELS) + 0.5) / LEVELS))
+    grid = np.unique(span.share(span.value(np.linspace(0, 1, 2 * LEVELS))))
+    alone, without = np.empty((2, len(rows), len(emulator.outputs)))
+    for fold in range(FOLDS):
+        is_in = emulator.folds[rows] == fold
+        shares = emulator.shares[rows[is_in]]
+        for base, steps, axis in ((emulator.shares[:OTHERS], grid, 0), (shares, levels, 1)):
+            places = np.repeat(base[:, None], len(steps), axis=1)
+            places[..., parameter] = steps
+            means = _averaged(emulator, emulator.by_member(fold, places), axis)
+            if axis:
+                without[is_in] = means
+            else:
+                alone[is_in] = np.transpose(
+                    [np.interp(shares[:, parameter], grid, m) for m in means.T]
+                )
+    return alone, without
+
+
+def _share(
+    gains: np.ndarray, spread: np.ndarray, weights: np.ndarray, lacking: float = 0
+) -> Estimate:
+    """With a bootstrap's interval. It may be higher by the share that the emulator is `lacking`."""
+    low, high = np.quantile(weights @ gains / (weights @ spread + 1e-300), [0.025, 0.975])
+    return Estimate(*np.clip([gains.sum() / spread.sum(), low, high + lacking], 0, 1))
+
+
+def _indices(
+    emulator: Emulator, column: int, rows: np.ndarray, predictions: np.ndarray, notes: list[str]
+) -> Indices:
+    """`predictions` are by all parameters, and then for each by it alone and by all but it."""
+    name, values = emulator.outputs[column], emulator.observed[rows, column]
+    is_known, unknown = np.isfinite(values), dict.fromkeys(emulator.ranges, Estimate())
+    defined, values, random = float(is_known.mean()), values[is_known], np.random.default_rng(0)
+    if len(values) < FEWEST_DEFINED or not np.ptp(values):
+        why = (
+            f"is {values[0]:g} in every run"
+            if len(values) >= FEWEST_DEFINED
+            else "is defined in too few runs"
+        )
+        notes.append(f"{name} {why}, so it has no indices.")
+        return Indices(unknown, unknown, Estimate(), defined)
+    if defined < 1:
+        notes.append(
+            f"{name} is undefined in {1 - defined:.1%} of the runs, as after an extinction or without "
+            "a clear cycle. Its shares are among the others, where parameters are no longer "
+            "independent, so one alone may explain more than its total."
+        )
+    points = np.unique(emulator.points[rows][is_known], return_inverse=True)[1]
+    weights = random.exponential(size=(RESAMPLES, points.max() + 1)).astype(np.float32)[:, points]
+    spread, (left, *reduced) = (
+        (values - values.mean()) ** 2,
+        (values - predictions[:, is_known]) ** 2,
+    )
+    noise, lacking, twins = _share(left, spread, weights), 0.0, emulator.pure_error(column)
+    if len(twins) > 1:
+        resampled = random.dirichlet(np.ones(len(twins)), RESAMPLES) @ twins
+        pure = np.array([twins.mean(), *np.quantile(resampled, [0.025, 0.975])]) / spread.mean()
+        if pure[2] < noise.numbers[1]:
+            noise, lacking = Estimate(*pure), noise.numbers[0] - pure[0]
+        elif noise.numbers[1] > pure[1] and len(values) < 20 * LEVELS * len(emulator.ranges):
+            # With few runs, a misfit can hide in the error of the twins.
+            lacking = (noise.numbers[1] - pure[1]) / 2
+            noise = Estimate(noise.estimate, noise.numbers[1] - lacking, noise.upper)
+    if lacking > 0.05:
+        notes.append(
+            f"The emulator of {name} may miss {lacking:.0%} of its variance, which the intervals "
+            "allow for. More simulations would narrow them."
+        )
+    first, total = (
+        {n: _share(gain, spread, weights, lacking) for n, gain in zip(unknown, gains, strict=True)}
+        for gains in (spread - np.array(reduced[::2]), np.array(reduced[1::2]) - left)
+    )
+    return Indices(first, total, noise, defined)
+
+
+def sensitivity(
+    model: Any,
+    vary: Mapping[str, Any],
+    outputs: Outputs = None,
+    *,
+    simulations: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    **resources: Unpack[Resources],
+) -> Sensitivity:
+    """Which parameters matter, over ranges such as `vary={"wolf_gain": (10, 40)}`.
+
+    It gives first-order and total Sobol' indices, and the share that is only chance. A positive
+    range is log-uniform, and any other uniform. The arguments are those of `emulate`.
+    """
+    plan: dict[str, Any] = {"simulations": simulations, "steps": steps, "seed": seed, "out": out}
+    emulator, notes = emulate(model, vary, outputs, **plan, **resources), list[str]()
+    rows, count = np.arange(min(len(emulator.observed), MOST_RUNS)), len(emulator.outputs)
+    reduced = [part for at in range(len(emulator.ranges)) for part in _reduced(emulator, at, rows)]
+    predictions = np.stack([emulator.held_out[rows, :count], *reduced])
+    found = {
+        name: _indices(emulator, column, rows, predictions[..., column], notes)
+        for column, name in enumerate(emulator.outputs)
+    }
+    return Sensitivity(found, emulator, notes)
