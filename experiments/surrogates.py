@@ -8,6 +8,7 @@ import argparse
 import logging
 import resource
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import pandas as pd
 import xarray as xr
 
 import lvfit
+from lvfit.surrogates.posterior.infer import drawn
 from lvfit.surrogates.posterior.summaries import summaries
 from lvfit.sweeps.design import checked_ranges
 
@@ -35,7 +37,9 @@ def counted(runs: xr.Dataset, random: np.random.Generator) -> xr.Dataset:
     return counts.map(lambda values: values * random.lognormal(0, 0.1, values.shape))
 
 
-def new_data(count: int, steps: int = 600, seed: int = SEED) -> tuple[xr.Dataset, np.ndarray, xr.Dataset]:
+def new_data(
+    count: int, steps: int = 600, seed: int = SEED
+) -> tuple[xr.Dataset, np.ndarray, xr.Dataset]:
     """Runs from the prior in which both species last: their counts, parameters and true states."""
     random = np.random.default_rng(seed)
     values = {name: one.value(random.random(2 * count)) for name, one in RANGES.items()}
@@ -49,9 +53,8 @@ def intervals(posterior: lvfit.Posterior, data: xr.Dataset) -> np.ndarray:
     """(end, data set, parameter), by the estimator that was trained for one of them."""
     estimator = posterior.estimator
     counts = data.to_dataarray().transpose("run", "time", ...).values[:, None]
-    mean, covariance = estimator.normal(summaries(estimator.census, counts)[0])
-    reach = 1.96 * np.sqrt(np.einsum("nii->ni", covariance))
-    return np.array([np.transpose(estimator.values(mean + side * reach)[0]) for side in (-1, 1)])
+    table = summaries(estimator.census, counts)[0]
+    return np.array([np.transpose(estimator.quantiles(table, q)[0]) for q in (0.025, 0.975)])
 
 
 def show(label: str, ends: np.ndarray, truth: np.ndarray) -> None:
@@ -64,59 +67,120 @@ def coverage(out: Path) -> None:
     data, truth, runs = new_data(500, 660)
     for simulations in (20_000, 2000):
         began = time.perf_counter()
-        found = lvfit.infer(lvfit.WolfSheep(), data.isel(run=[0]), UNKNOWN, simulations=simulations, out=out / "grid")
+        found = lvfit.infer(
+            lvfit.WolfSheep(),
+            data.isel(run=[0]),
+            UNKNOWN,
+            simulations=simulations,
+            out=out / "grid",
+        )
         print(found, f"{time.perf_counter() - began:.0f} s", sep="\n")
         show(f"{simulations:,} runs", intervals(found, data), truth)
         if simulations > 2000:
-            later = runs.isel(run=0).sel(time=slice(610, None))[["prey", "predator"]]
-            print(xr.merge([found.forecast(later["time"]), later.rename(prey="true", predator="true_predator")], compat="override").to_dataframe().round())
+            _forecasts(found, data, runs)
+
+
+def _forecasts(found: lvfit.Posterior, data: xr.Dataset, runs: xr.Dataset, sets: int = 20) -> None:
+    """Coverage of the true counts 10 to 60 steps on."""
+    hits, times, census = [], np.arange(610, 661, 10), found.estimator.census
+    for run in range(sets):
+        counts = data.isel(run=[run]).to_dataarray().transpose("run", "time", ...).values
+        estimator = replace(found.estimator, census=replace(census, counts=counts))
+        made = replace(found, estimator=estimator, draws=drawn(estimator, list(UNKNOWN), 0))
+        band, true = made.forecast(times, draws=400, seed=run), runs.isel(run=run).sel(time=times)
+        hits += [
+            (band[f"{n}_lower"] <= true[n]) & (true[n] <= band[f"{n}_upper"])
+            for n in census.species
+        ]
+    print(f"forecasts of {sets} data sets cover {np.mean(hits):.1%}")
 
 
 def cost(out: Path) -> None:
     data, began = new_data(1)[0], time.perf_counter()
-    lvfit.plot.save(lvfit.plot.posterior(lvfit.infer(lvfit.WolfSheep(), data, UNKNOWN)), out / "posterior.png")
+    lvfit.plot.save(
+        lvfit.plot.posterior(lvfit.infer(lvfit.WolfSheep(), data, UNKNOWN)), out / "posterior.png"
+    )
     whole, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    values = {name: one.value(np.random.default_rng(n).random(20_000)) for n, (name, one) in enumerate(RANGES.items())}
+    values = {
+        name: one.value(np.random.default_rng(n).random(20_000))
+        for n, (name, one) in enumerate(RANGES.items())
+    }
     began = time.perf_counter()
     lvfit.simulate(lvfit.WolfSheep(), 600, every=10, per_run=values)
-    print(f"infer and its figure {whole:.0f} s and {peak / 1e6:.2f} GB; the runs alone {time.perf_counter() - began:.0f} s")
+    print(
+        f"infer and its figure {whole:.0f} s and {peak / 1e6:.2f} GB; the runs alone {time.perf_counter() - began:.0f} s"
+    )
 
 
-def abc(out: Path, sets: int = 12, budget: int = 2000) -> None:
+def abc(out: Path, sets: int = 10, budget: int = 2000) -> None:
     """pyABC's SMC with its adaptive distance, on the usual moments and correlations."""
     import pyabc
 
     logging.getLogger("ABC").setLevel(logging.ERROR)
     data, truth, _ = new_data(sets)
-    found = lvfit.infer(lvfit.WolfSheep(), data.isel(run=[0]), UNKNOWN, simulations=budget, error=0.1, out=out / "grid")
+    found = lvfit.infer(
+        lvfit.WolfSheep(),
+        data.isel(run=[0]),
+        UNKNOWN,
+        simulations=budget,
+        error=0.1,
+        out=out / "grid",
+    )
     census, random = found.estimator.census, np.random.default_rng(SEED)
 
     def statistics(run: xr.Dataset) -> dict[str, float]:
-        table, names = summaries(census, run.to_dataarray().transpose("run", "time", ...).values[None])
+        table, names = summaries(
+            census, run.to_dataarray().transpose("run", "time", ...).values[None]
+        )
         usual = ("mean log", "spread", "autocorrelation", "correlation", "change")
-        return {f"s{at}": float(table[0, at]) for at, name in enumerate(names) if name.startswith(usual) and "third" not in name}
+        return {
+            f"s{at}": float(table[0, at])
+            for at, name in enumerate(names)
+            if name.startswith(usual) and "third" not in name
+        }
 
     def simulated(shares: dict[str, float]) -> dict[str, float]:
         model = lvfit.WolfSheep(**{n: one.value(shares[n]).item() for n, one in RANGES.items()})
-        return statistics(counted(lvfit.simulate(model, 600, seed=random.integers(2**32), every=10, workers=1), random))
+        return statistics(
+            counted(
+                lvfit.simulate(model, 600, seed=random.integers(2**32), every=10, workers=1), random
+            )
+        )
 
     ends, used = [], []
     for index in range(sets):
         prior = pyabc.Distribution(**{name: pyabc.RV("uniform", 0, 1) for name in RANGES})
-        smc = pyabc.ABCSMC(simulated, prior, pyabc.AdaptivePNormDistance(p=1), population_size=100, sampler=pyabc.SingleCoreSampler())
+        smc = pyabc.ABCSMC(
+            simulated,
+            prior,
+            pyabc.AdaptivePNormDistance(p=1),
+            population_size=100,
+            sampler=pyabc.SingleCoreSampler(),
+        )
         smc.new("sqlite://", statistics(data.isel(run=[index])))
         history = smc.run(max_total_nr_simulations=budget)
         draws, weights = history.get_distribution()
         used.append(history.total_nr_simulations)
-        ends.append([[one.value(pyabc.weighted_quantile(draws[n].values, weights, alpha=q)) for n, one in RANGES.items()] for q in (0.025, 0.975)])
+        ends.append(
+            [
+                [
+                    one.value(pyabc.weighted_quantile(draws[n].values, weights, alpha=q))
+                    for n, one in RANGES.items()
+                ]
+                for q in (0.025, 0.975)
+            ]
+        )
         show(f"pyABC, {np.mean(used):,.0f} runs each", np.swapaxes(ends, 0, 1), truth[: index + 1])
     show(f"lvfit, {budget:,} runs in all", intervals(found, data), truth)
 
 
-def mixed(out: Path, sets: int = 4) -> None:
+def mixed(out: Path, sets: int = 8) -> None:
     """Against the filter's likelihood under the same priors, by importance sampling."""
     unknown = {"r": (6, 16), "K": (260, 480), "m": (1.4, 2.3)}
-    model, random = lvfit.WellMixed(initial_prey=178, initial_predators=28), np.random.default_rng(SEED)
+    model, random = (
+        lvfit.WellMixed(initial_prey=178, initial_predators=28),
+        np.random.default_rng(SEED),
+    )
     for index in range(sets):
         data = counted(lvfit.simulate(model, 3600, seed=SEED, first_run=index, every=30), random)
         if not data["predator"].all():
@@ -124,19 +188,35 @@ def mixed(out: Path, sets: int = 4) -> None:
         found = lvfit.infer(model, data, unknown, error=0.1, out=out / "mixed")
         fixed = {name: getattr(model, name) for name in "ahe"}
         for species in model.species:
-            fixed |= {f"sigma_{species}": 0.1, f"demographic_{species}": 1, f"environmental_{species}": 0}
+            fixed |= {
+                f"sigma_{species}": 0.1,
+                f"demographic_{species}": 1,
+                f"environmental_{species}": 0,
+            }
         loglik = lvfit.log_likelihood("rosenzweig-macarthur", data)
         logs = np.log(np.column_stack([found.draws[name] for name in unknown]))
         centre, root = logs.mean(axis=0), 1.5 * np.linalg.cholesky(np.cov(logs.T))
-        scores = random.normal(size=(4000, len(unknown)))
+        scores = random.normal(size=(2000, len(unknown)))
         tried = centre + scores @ root.T
         with jax.enable_x64():
-            heights = np.array([loglik(fixed | dict(zip(unknown, np.exp(row), strict=True))) for row in tried])
+            heights = np.array(
+                [loglik(fixed | dict(zip(unknown, np.exp(row), strict=True))) for row in tried]
+            )
         low, high = np.log(list(unknown.values())).T
-        heights = np.where(((low < tried) & (tried < high)).all(axis=1), heights + (scores**2).sum(axis=1) / 2, -np.inf)
+        heights = np.where(
+            ((low < tried) & (tried < high)).all(axis=1),
+            heights + (scores**2).sum(axis=1) / 2,
+            -np.inf,
+        )
         weights = np.exp(heights - heights.max())
-        mean, sd = np.average(tried, 0, weights), np.sqrt(np.diag(np.cov(tried.T, aweights=weights)))
-        print(f"data set {index}: supported {found.supported}, shifts in sds {((centre - mean) / sd).round(2)}, ratios of sds {(logs.std(axis=0) / sd).round(2)}", flush=True)
+        mean, sd = (
+            np.average(tried, 0, weights),
+            np.sqrt(np.diag(np.cov(tried.T, aweights=weights))),
+        )
+        print(
+            f"data set {index}: supported {found.supported}, shifts in sds {((centre - mean) / sd).round(2)}, ratios of sds {(logs.std(axis=0) / sd).round(2)}",
+            flush=True,
+        )
 
 
 def foreign(out: Path) -> None:
@@ -145,11 +225,15 @@ def foreign(out: Path) -> None:
     steppe = counted(lvfit.simulate(lvfit.Steppe(), 600, 2, SEED, every=10), random)
     for name, data in (("steppe", steppe.assign_coords(time=own["time"])), ("wolf-sheep", own)):
         for run in range(data.sizes["run"]):
-            found = lvfit.infer(lvfit.WolfSheep(), data.isel(run=[run]), UNKNOWN, simulations=2000, out=out / "grid")
+            found = lvfit.infer(
+                lvfit.WolfSheep(), data.isel(run=[run]), UNKNOWN, simulations=2000, out=out / "grid"
+            )
             print(name, found.supported, found.notes[-1], flush=True)
 
 
-def ishigami(steps: int, seed: int, *, x1: float = 0, x2: float = 0, x3: float = 0, sd: float = 2) -> Any:
+def ishigami(
+    steps: int, seed: int, *, x1: float = 0, x2: float = 0, x3: float = 0, sd: float = 2
+) -> Any:
     value = np.sin(x1) + 7 * np.sin(x2) ** 2 + 0.1 * x3**4 * np.sin(x1)
     return {"prey": np.full(steps + 1, 100 + value + sd * np.random.default_rng(seed).normal())}
 
@@ -161,14 +245,21 @@ def sobol(out: Path, repeats: int = 5) -> None:
     for seed in range(SEED, SEED + repeats):
         vary = dict.fromkeys(("x1", "x2", "x3"), (-np.pi, np.pi))
         table = lvfit.sensitivity(ishigami, vary, "prey_mean", steps=1, seed=seed).to_pandas()
-        rows.append([abs(table["estimate"] - truth).max(), ((table["lower"] <= truth) & (truth <= table["upper"])).sum()])
+        rows.append(
+            [
+                abs(table["estimate"] - truth).max(),
+                ((table["lower"] <= truth) & (truth <= table["upper"])).sum(),
+            ]
+        )
     print(pd.DataFrame(rows, columns=["largest error", "intervals of 7 that cover"]))
 
 
 def gradient(out: Path) -> None:
     """Mean prey are m / (a (e - m h)) in a large world."""
-    model, vary = lvfit.WellMixed(K=320).enlarged(4), {"m": (1.6, 2.2), "e": (0.065, 0.09)}
-    emulator = lvfit.emulate(model, vary, "prey_mean", simulations=1024, steps=1500, out=out / "large")
+    model, vary = lvfit.WellMixed(K=320 * 16, a=0.32 / 16), {"m": (1.6, 2.2), "e": (0.065, 0.09)}
+    emulator = lvfit.emulate(
+        model, vary, "prey_mean", simulations=1024, steps=1500, out=out / "large"
+    )
     for point in ({"m": 1.9, "e": 0.075}, {"m": 1.75, "e": 0.08}, {"m": 2.05, "e": 0.072}):
         found = jax.grad(lambda p: emulator(p)["prey_mean"])(point)
         exact = jax.grad(lambda p: p["m"] / (model.a * (p["e"] - p["m"] * model.h)))(point)

@@ -91,7 +91,7 @@ def _run_outside(
             pool.is_checked = True
         shapes.add(frozenset(found))
         if len(shapes) > 1:
-            raise model.fault("returned other columns than in another run", own_seed)
+            raise model.fault_in("returned other columns than in another run", own_seed)
         # As floats, since one run may hold whole numbers by chance.
         rows = {name: values[None].astype(float) for name, values in found.items()}
         tallies = {name: rows.pop(name) for name in tallied if name in rows}
@@ -105,7 +105,7 @@ def _run_outside(
             pool.close()
             raise
         pool.retire_soon()
-    titles = {name: title for name, title in models[0].columns.items() if title != name}
+    titles = {name: title for name, title in models[0].species_columns.items() if title != name}
     return {"device": "cpu", "form": "process", "has_traits": 1, "titles": titles}
 
 

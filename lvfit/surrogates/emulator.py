@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy.special import expit
 
-from lvfit.agents.external.simulator import Simulator
+from lvfit.agents.external.simulator import TRIAL_STEPS, Simulator
 from lvfit.agents.simulate import MOST_STEPS, as_model, simulate
 from lvfit.core.errors import InputError, choose, whole
 from lvfit.core.files import PathLike, plain
@@ -187,9 +187,7 @@ def emulate(
         steps = whole("steps", model.study_steps if steps is None else steps, 1, MOST_STEPS)
         has_own = not all(isinstance(one, str) for one in wanted.values())
         plan = {"steps": steps, "every": -(-steps // (MOST_ROWS * (4 if has_own else 1)))}
-    middle = model.replace(**{name: one.value(0.5).item() for name, one in ranges.items()})
-    example = simulate(middle, plan["steps"] if isinstance(model, Simulator) else 1, device="cpu")
-    measuring.check_names(wanted, example)
+    measuring.check_names(wanted, simulate(model, TRIAL_STEPS, device="cpu"))
     with table_of(model, ranges, runs, out, seed=seed, **plan, **resources) as stored:
         parts = []
         with progress("measuring the runs", runs) as advance:

@@ -55,7 +55,9 @@ def test_a_forecast_under_a_harvest(dose_fit, cli, tmp_path):
     file, scenario = dose_fit.save(tmp_path / "fit.nc"), tmp_path / "future.csv"
     scenario.write_text("year,medium\n21,60\n22,60\n")
     _, left_alone, _ = cli("forecast", file, "--scenario", scenario, "--draws", 100, "--json")
-    _, culled, _ = cli("forecast", file, "--until", 21, "--removed", "prey=5000", "--draws", 40, "--json")
+    _, culled, _ = cli(
+        "forecast", file, "--until", 21, "--removed", "prey=5000", "--draws", 40, "--json"
+    )
     assert left_alone["prey_extinct"] == [0, 0] and 250 < left_alone["prey"][-1] < 700
     assert culled["prey_extinct"][:2] == [0, 1] and culled["predator"][-1] < 100
 

@@ -34,11 +34,11 @@ def seed_of(seed: int, run: int) -> int:
 
 
 class Simulator(AgentModel):
-    """`columns` has the simulator's own name for each species."""
+    """`species_columns` has the simulator's own name for each species."""
 
     packed: ClassVar[bytes]
     digest: ClassVar[str]  # Of its source file.
-    columns: ClassVar[dict[str, str]] = {}
+    species_columns: ClassVar[dict[str, str]] = {}
     defaults: ClassVar[dict[str, Any]]  # The numbers, as they were written.
     options: ClassVar[dict[str, Any]]  # Arguments that are not numbers.
     is_mesa: ClassVar[bool]
@@ -53,10 +53,13 @@ class Simulator(AgentModel):
         kinds = {n: type(v) for n, v in self.defaults.items() if isinstance(v, int)}
         values = self.parameters.items()
         return self.options | {
-            n: kinds[n](v) if n in kinds and v == int(v) else v for n, v in values
+            n[:-1] if n[:-1] in RESERVED and n[-1] == "_" else n: kinds[n](v)
+            if n in kinds and v == int(v)
+            else v
+            for n, v in values
         }
 
-    def fault(self, what: str, seed: int) -> InputError:
+    def fault_in(self, what: str, seed: int) -> InputError:
         values = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
         return InputError(f"{self.name}, with {values or 'no parameters'} and seed {seed}, {what}")
 
@@ -64,17 +67,21 @@ class Simulator(AgentModel):
         try:
             return pool_for(self.packed).run(steps, seed, self._arguments(), self.timeout)
         except RunFailed as failure:
-            raise self.fault(str(failure), seed) from None
+            raise self.fault_in(str(failure), seed) from None
 
     def run(self, steps: int, seed: int) -> dict[str, np.ndarray]:
         """With the species and the other columns under a series' names."""
         raw = self.raw_run(steps, seed)
-        for column in self.columns.values():
+        for column in self.species_columns.values():
             if column not in raw or not np.isfinite(raw[column]).all():
-                raise self.fault(f"did not return a finite number in every row of {column!r}", seed)
+                raise self.fault_in(
+                    f"did not return a finite number in every row of {column!r}", seed
+                )
         taken = (*self.species, *schema.DIMS, "step", "extinction_time", "capped", "")
-        others = {variable_name(n): v for n, v in raw.items() if n not in self.columns.values()}
-        counts = {species: raw[column] for species, column in self.columns.items()}
+        others = {
+            variable_name(n): v for n, v in raw.items() if n not in self.species_columns.values()
+        }
+        counts = {species: raw[column] for species, column in self.species_columns.items()}
         return counts | {name: values for name, values in others.items() if name not in taken}
 
     def check_seed(self, steps: int, seed: int, first: Mapping[str, np.ndarray]) -> None:
@@ -85,17 +92,21 @@ class Simulator(AgentModel):
             return all(np.array_equal(first[name], again[name]) for name in self.species)
 
         if not repeats(seed):
-            raise self.fault(
+            raise self.fault_in(
                 "gave two different runs, so it ignores its seed; draw every random number from "
                 "np.random.default_rng(seed), or in Mesa from self.random and self.rng",
                 seed,
             )
         if repeats(seed ^ 1) and repeats(seed ^ 2):
             if self.draws_without_seed:
-                raise self.fault(
+                raise self.fault_in(
                     "gave the same run as with other seeds, so it ignores its seed", seed
                 )
             say(f"{self.name} gave the same run for three seeds. Is it meant to be deterministic?")
+
+
+# A parameter of such a name gets a trailing underscore. The engine's hooks are never called.
+RESERVED = {*dir(Simulator), *Simulator.__annotations__} - {"step", "food", "init", "census"}
 
 
 def refusal(model: AgentModel, job: str) -> str:
@@ -182,6 +193,12 @@ def simulator(
     runs suggests. Runs take place in worker processes, each with a seed of its own.
     """
     keywords, name = _keywords(target), getattr(target, "__name__", type(target).__name__)
+    # The simulator may have parameters of these names itself.
+    ours: dict[str, Any] = {"prey": prey, "predator": predator, "timeout": timeout}
+    settings |= {
+        n: ours.pop(n) for n in set(ours) & set(keywords) if isinstance(ours[n], numbers.Real)
+    }
+    prey, predator, timeout = map(ours.get, ("prey", "predator", "timeout"))
     for given in settings:
         choose(f"parameter of {name}", given, keywords)
     values = {n: one.default for n, one in keywords.items()}
@@ -192,42 +209,37 @@ def simulator(
     defaults |= {
         n: float(v) for n, v in defaults.items() if keywords[n].annotation in (float, "float")
     }
-    if clash := [
-        n
-        for n in defaults
-        if hasattr(Simulator, n) or n in Simulator.__annotations__ or n == "name"
-    ]:
-        raise InputError(
-            f"lvfit uses the name {clash[0]!r} itself; rename that parameter of {name}"
-        )
+    shown = {n: n + "_" * (n in RESERVED) for n in defaults}
     is_whole = {
         n: isinstance(v, bool) or keywords[n].annotation in (int, "int")
         for n, v in defaults.items()
     }
     members: dict[str, Any] = {
-        n: Parameter(v + 0, infinite=bool(v == np.inf), at_least=0 if isinstance(v, bool) else None)
+        shown[n]: Parameter(
+            v + 0, infinite=bool(v == np.inf), at_least=0 if isinstance(v, bool) else None
+        )
         for n, v in defaults.items()
     }
     members |= {
-        "__annotations__": {n: int if is_whole[n] else float for n in defaults},
+        "__annotations__": {shown[n]: int if is_whole[n] else float for n in defaults},
         "name": name,
         "packed": packed((target, scenario_class(target)), name),
         "digest": _digest(target),
-        "defaults": defaults,
+        "defaults": {shown[n]: value for n, value in defaults.items()},
         "is_mesa": is_mesa_model(target),
         "options": {n: values[n] for n in settings if n not in defaults},
         "timeout": timeout and Parameter(above=0).checked("timeout", timeout),
         "draws_without_seed": _draws_without_seed(target),
     }
     numbers_set = {
-        n: v + 0 if isinstance(v, bool) else v for n, v in settings.items() if n in defaults
+        shown[n]: v + 0 if isinstance(v, bool) else v for n, v in settings.items() if n in defaults
     }
     kind = type(name, (Simulator,), members)
     found = list(kind(**numbers_set).raw_run(TRIAL_STEPS, 0))
     pool_for(members["packed"]).retire_soon()
     roles = {role: one for role, one in (("prey", prey), ("predator", predator)) if one}
     columns = _species(name, found, roles | dict(species or {}))
-    named = {"name": name, "species": tuple(columns), "columns": columns}
+    named = {"name": name, "species": tuple(columns), "species_columns": columns}
     return type(name, (kind,), named)(**numbers_set)
 
 

@@ -39,8 +39,7 @@ def _described(error: BaseException) -> str:
     last = traceback.extract_tb(error.__traceback__)[-1]
     if last.filename == calling.__file__:
         return f"failed: {error}"
-    place = f"{os.path.basename(last.filename)}, line {last.lineno}"
-    return f"raised {type(error).__name__}: {error} ({place})"
+    return f"raised {type(error).__name__}: {error} (in {last.name}, line {last.lineno})"
 
 
 def _exit_with(parent: int) -> None:

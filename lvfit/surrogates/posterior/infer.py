@@ -5,7 +5,6 @@ from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
-from scipy.special import ndtri
 
 from lvfit.agents.simulate import as_model
 from lvfit.core.errors import InputError, valid_seed, whole
@@ -20,7 +19,6 @@ from lvfit.surrogates.posterior import learning, predictive
 from lvfit.surrogates.posterior.census import Census, census_of
 from lvfit.surrogates.posterior.learning import Estimator
 from lvfit.surrogates.posterior.result import Inferred, Posterior
-from lvfit.surrogates.posterior.summaries import summaries
 from lvfit.surrogates.table import Resources, stored_at, table_of
 from lvfit.sweeps.design import Range, checked_ranges
 
@@ -31,14 +29,9 @@ VAGUE = 0.75  # The posterior's sd over the prior's.
 EDGE = 0.03  # Of a range.
 
 
-def _drawn(estimator: Estimator, names: list[str], seed: int) -> xr.Dataset:
-    from scipy.stats import qmc
-
+def drawn(estimator: Estimator, names: list[str], seed: int) -> xr.Dataset:
     census = estimator.census
-    mean, covariance = estimator.normal(summaries(census, census.counts[None])[0])
-    # Stratified, so that the ends of an interval carry little sampling error.
-    shares = qmc.LatinHypercube(mean.shape[1], seed=np.random.default_rng([seed, 3])).random(DRAWS)
-    values, errors = estimator.values(mean + ndtri(shares) @ np.linalg.cholesky(covariance[0]).T)
+    values, errors = estimator.draws(DRAWS, np.random.default_rng([seed, 3]))
     columns = dict(zip(names, values, strict=True))
     columns |= {f"sigma_{name}": errors[:, at] for at, name in enumerate(census.species)}
     return xr.Dataset({name: ("draw", column) for name, column in columns.items()})
@@ -118,7 +111,7 @@ def infer(
     del parts
     known = (list(ranges.values()), values, states, points)
     estimator = learning.with_fitted_errors(census, *known, error=error, seed=seed)
-    draws, device = _drawn(estimator, list(ranges), seed), resources.get("device", "auto")
+    draws, device = drawn(estimator, list(ranges), seed), resources.get("device", "auto")
 
     some = draws.isel(draw=slice(CHECKS))
     at_draws = {name: some[name].values for name in ranges}

@@ -1,7 +1,7 @@
 """Neural posterior estimation (Papamakarios and Murray 2016), with conformal intervals.
 
-Each parameter is taken on the normal scores of its prior. There the prior is standard normal, and
-an ensemble of networks gives the posterior a mean and a covariance.
+A parameter's score is its place in the prior, from -2 to 2. An ensemble of networks gives each score
+a normal distribution that is cut off at those ends, and joins them by a Gaussian copula.
 """
 
 import math
@@ -11,8 +11,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from scipy.special import ndtr, ndtri
+from jax import Array, lax
+from jax.scipy.special import erf
+from scipy.special import ndtr
+from scipy.stats import truncnorm
 
 from lvfit.core.machine import in_threads
 from lvfit.core.progress import progress
@@ -21,32 +23,37 @@ from lvfit.surrogates.posterior.census import Census
 from lvfit.surrogates.posterior.summaries import summaries
 from lvfit.sweeps.design import Range
 
-Z95 = float(ndtri(0.975))
+END = 2.0
 LARGEST_ERROR = 1.0  # The sd of a log count. Its prior is uniform in the root of this.
 WIDTH = 64
 MEMBERS = 4
 EXAMPLES = 60_000  # Each data set is observed up to `MOST_COPIES` times, toward this many.
 MOST_COPIES = 12
 MOST_CELLS = 4e7  # Counts in all the copies.
-FEWEST_SETS = 100
+FEWEST_SETS = 200  # Like the data, to calibrate on those alone.
 CALIBRATION_SETS = 1500  # Or a fifth of them all.
-LEAST_SCALE = 0.7
-STEPS_A_SET, RATE, DECAY = 0.5, 0.004, 0.1
+SCALES = np.geomspace(0.7, 5, 100)  # Of the sds, among which the calibration chooses.
+POWERS = np.linspace(1, 0.2, 9)
+BLUR = 0.35
+COPULA_WEIGHT = 0.3
+STEPS_A_SET, RATE, DECAY = 0.3, 0.004, 0.03
 
 
-def _precision_root(outputs: Any, size: int, arrays: Any) -> Any:
-    """A triangular U with U'U the precision. Its rows scale together, which trains more steadily."""
-    lower = outputs[..., 2 * size :].reshape(*outputs.shape[:-1], size, size)
-    scales = arrays.exp(arrays.clip(outputs[..., size : 2 * size], -3, 8))
-    return (np.tri(size, k=-1, dtype=np.float32) * lower + np.eye(size, dtype=np.float32)) * scales[
-        ..., None, :
-    ]
+def _parts(outputs: Any, size: int, arrays: Any) -> tuple[Any, Any, Any]:
+    """The means, the log sds, and a triangular U with U'U the standardised errors' precision."""
+    square = outputs[..., 2 * size :].reshape(*outputs.shape[:-1], size, size)
+    diagonal = np.eye(size, dtype=np.float32) * arrays.exp(square.clip(-4, 4))
+    root = np.tri(size, k=-1, dtype=np.float32) * square + diagonal
+    return outputs[..., :size], outputs[..., size : 2 * size].clip(-8, 2), root
 
 
 def _loss(outputs: Array, targets: Array) -> Array:
-    size = len(targets)
-    whitened = (_precision_root(outputs, size, jnp) * (targets - outputs[:size])).sum(axis=1)
-    return (whitened**2).sum() / 2 - jnp.clip(outputs[size : 2 * size], -3, 8).sum()
+    mean, log_sd, root = _parts(outputs, len(targets), jnp)
+    errors, low, high = ((at - mean) * jnp.exp(-log_sd) for at in (targets, -END, END))
+    mass = (erf(high / np.sqrt(2)) - erf(low / np.sqrt(2))) / 2
+    margins = (errors**2 / 2 + log_sd + jnp.log(mass + 1e-4)).sum()
+    whitened = (root * lax.stop_gradient(errors.clip(-4, 4))).sum(axis=1)
+    return margins + COPULA_WEIGHT * ((whitened**2).sum() / 2 - jnp.log(jnp.diag(root)).sum())
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,8 @@ class Estimator:
     errors: np.ndarray
     scaling: Scaling
     members: Sequence[network.Weights]
-    scales: np.ndarray  # Of each sd, from the held-out sets.
+    powers: np.ndarray  # From the held-out sets: each sd becomes its scale times this power of it.
+    scales: np.ndarray
     coverage: np.ndarray  # On those sets, before that correction.
     held_out: int
     trained_on: int
@@ -92,51 +100,80 @@ class Estimator:
         """For each row of summaries: the mean and the covariance of the normal scores."""
         size, inputs = len(self.scales), self.scaling(table)
         outputs = np.stack([network.predicted(member, inputs) for member in self.members])
-        roots = np.linalg.inv(_precision_root(outputs, size, np))
+        means, log_sds, roots = _parts(outputs, size, np)
+        roots = np.linalg.inv(roots)
         covariance = (roots @ roots.swapaxes(-1, -2)).mean(axis=0)
-        return outputs[..., :size].mean(axis=0), covariance * np.outer(self.scales, self.scales)
+        sd = self.scales * np.exp(self.powers * log_sds.mean(axis=0))
+        factors = sd / np.sqrt(np.einsum("nii->ni", covariance))
+        return means.mean(axis=0), covariance * factors[:, None] * factors[..., None]
 
-    def values(self, scores: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-        """The parameters and the counting errors at these normal scores."""
-        shares, known = ndtr(scores), len(self.ranges)
+    def quantiles(self, table: np.ndarray, levels: Any) -> tuple[list[np.ndarray], np.ndarray]:
+        """Of the parameters and the counting errors, for each row of summaries."""
+        mean, covariance = self.normal(table)
+        sd, known = np.sqrt(np.einsum("nii->ni", covariance)), len(self.ranges)
+        scores = truncnorm.ppf(levels, (-END - mean) / sd, (END - mean) / sd, mean, sd)
+        shares = (scores / END + 1) / 2
         values = [one.value(shares[..., index]) for index, one in enumerate(self.ranges)]
         errors = shares[..., known:] if self.fits_errors else np.zeros((*shares.shape[:-1], 1))
         return values, (self.errors[0] + errors * np.ptp(self.errors, axis=0)) ** 2
 
+    def draws(self, count: int, random: np.random.Generator) -> tuple[list[np.ndarray], np.ndarray]:
+        """Given the census. Each margin is stratified, so an interval has no sampling error."""
+        table = summaries(self.census, self.census.counts[None])[0]
+        normal = random.multivariate_normal(0 * self.scales, self.normal(table)[1][0], count)
+        return self.quantiles(table, (normal.argsort(axis=0).argsort(axis=0) + 0.5) / count)
+
 
 def _scores(shares: Any) -> np.ndarray:
-    return ndtri(np.clip(shares, 1e-5, 1 - 1e-5))
+    return END * (2 * shares - 1)
 
 
 def _examples(
     census: Census, states: np.ndarray, errors: np.ndarray, copies: int, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Summaries, the errors' normal scores, and each example's data set and whether it lasts."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Summaries, the errors' scores, and each example's data set."""
     size = max(1, 2**20 // states[0].size)
     sets = np.tile(np.arange(len(states)), copies)
     shares, seeds = random.random((len(sets), len(census.species))), random.integers(2**63)
 
-    def some(first: int) -> tuple[np.ndarray, np.ndarray]:
+    def some(first: int) -> np.ndarray:
         rows = slice(first, first + size)
         sigmas = (errors[0] + shares[rows] * np.ptp(errors, axis=0)) ** 2
         counts = census.observed(states[sets[rows]], sigmas, np.random.default_rng([seeds, first]))
-        return summaries(census, counts)[0], census.lasts(counts)
+        return summaries(census, counts)[0]
 
-    table, lasts = map(
-        np.concatenate, zip(*in_threads(some, range(0, len(sets), size)), strict=True)
-    )
-    return table, _scores(shares), sets, lasts
+    return np.concatenate(in_threads(some, range(0, len(sets), size))), _scores(shares), sets
 
 
 def _calibrated(estimator: Estimator, table: np.ndarray, cells: np.ndarray, sets: int) -> Estimator:
     """`cells` has the lowest and the highest score that count as each true value."""
     mean, covariance = estimator.normal(table)
-    misses = np.maximum(cells[0] - mean, mean - cells[1]) / np.sqrt(
-        np.einsum("nii->ni", covariance)
+    sd, wanted = np.sqrt(np.einsum("nii->ni", covariance)), min(0.95 * (1 + 1 / sets), 1)
+
+    # Where data are few, some of the variation in a network's sd is only noise.
+    middle, typical = cells.mean(axis=0), np.exp(np.log(sd).mean(axis=0))
+
+    def density(sd: np.ndarray) -> np.ndarray:
+        mass = ndtr((END - mean) / sd) - ndtr((-END - mean) / sd) + 1e-9
+        return -(((middle - mean) / sd) ** 2 / 2 + np.log(sd * mass)).mean(axis=0)
+
+    heights = [
+        np.max([density(c * typical * (sd / typical) ** p) for c in SCALES[:60:6]], axis=0)
+        for p in POWERS
+    ]
+    powers = POWERS[np.argmax(heights, axis=0)]
+    typical = typical ** (1 - powers)
+
+    def coverage(sd: np.ndarray) -> np.ndarray:
+        low, high, *cell = (ndtr((at - mean) / sd) for at in (-END, END, *cells))
+        levels = (np.array(cell) - low) / (high - low + 1e-300)
+        return ((levels[0] <= 0.975) & (levels[1] >= 0.025)).mean(axis=0)
+
+    covered = np.array([coverage(scale * typical * sd**powers) for scale in SCALES])
+    scales = SCALES[(covered >= np.minimum(wanted, covered.max(axis=0) - 0.002)).argmax(axis=0)]
+    return replace(
+        estimator, powers=powers, scales=scales * typical, coverage=coverage(sd), held_out=sets
     )
-    needed = np.quantile(misses, min(0.95 * (1 + 1 / sets), 1), axis=0)
-    scales = np.maximum(needed / Z95, LEAST_SCALE)
-    return replace(estimator, scales=scales, coverage=(misses <= Z95).mean(axis=0), held_out=sets)
 
 
 def learned(
@@ -151,14 +188,13 @@ def learned(
 ) -> Estimator:
     """From each data set's `values`, true `states`, and the number of its point in the design.
 
-    It trains on the sets that last if the data do, and else on those that do not.
+    It is calibrated on the sets that last if the data do, and else on those that do not.
     """
-    random, does_last = np.random.default_rng([seed, 1]), census.lasts(census.counts[None])[0]
-    is_like = census.lasts(states) == does_last
-    if is_like.sum() >= FEWEST_SETS and not census.are_samples:
-        values, states, points = values[is_like], states[is_like], points[is_like]
+    random = np.random.default_rng([seed, 1])
+    is_like = census.lasts(states) == census.lasts(census.counts[None])
+    is_like |= is_like.sum() < FEWEST_SETS or census.are_samples
     copies = min(effort * EXAMPLES / len(states), MOST_CELLS / states.size, MOST_COPIES)
-    table, of_errors, sets, _ = _examples(census, states, errors, max(1, round(copies)), random)
+    table, of_errors, sets = _examples(census, states, errors, max(1, round(copies)), random)
     of_errors = of_errors[:, : len(census.species) * bool(np.ptp(errors, axis=0).any())]
 
     def scores(offsets: Callable[[], Any]) -> np.ndarray:
@@ -168,15 +204,15 @@ def learned(
         return np.column_stack([*map(_scores, moved), of_errors])
 
     # A whole number is blurred a little, or a network could be infinitely sure of it.
-    targets = scores(lambda: random.uniform(-0.25, 0.25, len(sets)))
+    targets = scores(lambda: random.uniform(-BLUR, BLUR, len(sets)))
     cells = np.stack([scores(lambda: -0.5), scores(lambda: 0.5)])
-    spare = max(5, math.ceil(len(states) / CALIBRATION_SETS))
-    is_spare = network.folds_of(points, spare, random)[sets] == 0
+    spare = max(5, math.ceil(is_like.sum() / CALIBRATION_SETS))
+    is_spare = ((network.folds_of(points, spare, random) == 0) & is_like)[sets]
     scaling, size = Scaling.of(table[~is_spare]), targets.shape[1]
     data = scaling(table[~is_spare]), targets[~is_spare]
     folds = network.folds_of(points[sets[~is_spare]], 12, random)
     training = network.Training(
-        int(np.clip(effort * STEPS_A_SET * len(states), 600, 10_000)), RATE, DECAY
+        int(np.clip(effort * STEPS_A_SET * len(states), 1200, 10_000)), RATE, DECAY
     )
     members = max(2, round(effort * MEMBERS))
 
@@ -187,7 +223,7 @@ def learned(
 
     with progress("learning the posterior", members * training.steps) as advance:
         weights = in_threads(member, range(members))
-    rough = Estimator(census, ranges, errors, scaling, weights, *np.ones((2, size)), 0, len(states))
+    rough = Estimator(census, ranges, errors, scaling, weights, *np.ones((3, size)), 0, len(states))
     return _calibrated(rough, table[is_spare], cells[:, is_spare], len(np.unique(sets[is_spare])))
 
 
@@ -198,7 +234,6 @@ def with_fitted_errors(census: Census, *table: Any, error: float | None, seed: i
         return learned(census, *table, errors=np.sqrt(error) * ends, seed=seed)  # type: ignore[misc]
     widest = np.array([[0], [np.sqrt(LARGEST_ERROR)]]) * ends
     first = learned(census, *table, errors=widest, seed=seed, effort=0.25)  # type: ignore[misc]
-    mean, covariance = first.normal(summaries(census, census.counts[None])[0])
-    reach = np.array([[-4], [4]]) * np.sqrt(np.diag(covariance[0]))
-    errors = np.sqrt(first.values(mean + reach)[1])
+    seen = summaries(census, census.counts[None])[0]
+    errors = np.sqrt(first.quantiles(seen, np.array([[1e-4], [1 - 1e-4]]))[1])
     return learned(census, *table, errors=errors, seed=seed)  # type: ignore[misc]
