@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lowest lint benchmark gpu gallery
+.PHONY: demo test test-slow site lowest lint benchmark gpu gallery
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -16,7 +16,13 @@ demo: $(VENV)/has-base
 	$(BIN)/lvfit study steppe --out demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(TESTS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(TESTS)
+
+test-slow: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m slow $(TESTS)
+
+site: $(VENV)/has-site
+	$(BIN)/mkdocs build
 
 # The tests, with every dependency at its lower bound. Give it a VENV of its own.
 lowest: | $(BIN)/python

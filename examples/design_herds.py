@@ -6,14 +6,15 @@ import optax
 import lvfit
 
 STEPS = 2000
+start = lvfit.Herds(food_growth_delay=0, initial_prey=150, initial_predators=20)
 ranges = {
-    "predator_birth_rate": (0.15, 1.0),
-    "hunting_skill": (0.2, 0.9),
-    "meal": (0.3, 0.9),
-    "predator_hunger_rate": (0.05, 0.25),
-    "food_growth_rate": (0.01, 0.05),
+    "predator_speed": (0.7, 5),
+    "reach": (4, 12),
+    "pack_cohesion": (4, 40),
+    "predator_birth_rate": (0.06, 0.15),
+    "predator_hunger_rate": (0.025, 0.06),
 }
-emulator = lvfit.emulate(lvfit.Herds(), ranges, "extinction", simulations=512, steps=STEPS)
+emulator = lvfit.emulate(start, ranges, "extinction", simulations=256, steps=STEPS)
 print(emulator)
 
 
@@ -37,5 +38,5 @@ for _ in range(200):
     free = optax.apply_updates(free, updates)
 
 best = {name: round(float(value), 3) for name, value in settings(free).items()}
-lost = lvfit.simulate(lvfit.Herds(**best), STEPS, runs=100, seed=1)["extinction_time"].count()
+lost = lvfit.simulate(start.replace(**best), STEPS, runs=100, seed=1)["extinction_time"].count()
 print(best, f"Predicted risk {emulator(best)['extinction']:.1%}. Lost {int(lost)} of 100 new runs.")

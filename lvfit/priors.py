@@ -9,6 +9,8 @@ from jax.scipy import stats
 from lvfit.core.errors import InputError
 from lvfit.core.parameters import Parameter
 
+__all__ = ["LogNormal", "Normal", "Uniform"]
+
 
 @dataclass(frozen=True)
 class Normal:

@@ -29,7 +29,7 @@ REFIT_RADIUS = 0.2  # Of the ring of starts, in log counts.
 HALF_WIDTH = 0.035  # That the refit aims for.
 MOST_ROWS = 2_500_000
 MOST_WORK = {True: 5e8, False: 2e10}  # Animal-steps, for models with and without traits.
-MOST_OUTSIDE_RUNS = 64
+MOST_OUTSIDE_ROWS = 20_000  # Such runs are slow, and so is the filter that their counts need.
 MOST_TURNS = 4
 FARTHEST = 8  # Times the model's own K, as for the push test.
 CONTRADICTION = 3.0  # Standard errors between the refit and the push test.
@@ -75,7 +75,7 @@ def _affordable_runs(series: xr.Dataset, wanted: float) -> int:
     work = float(series["prey"].sum() + series["predator"].sum())
     most = min(MOST_WORK[bool(series.attrs["has_traits"])] / work, MOST_ROWS / series["prey"].size)
     most = (
-        min(most, MOST_OUTSIDE_RUNS / series.sizes["run"])
+        min(most, MOST_OUTSIDE_ROWS / series["prey"].size)
         if series.attrs["form"] == "process"
         else most
     )
@@ -109,6 +109,8 @@ def refit_at_threshold(
         steps, runs = (
             (model.study_steps // 3, 2 * RING) if side > 1 else (model.study_steps, 4 * RING)
         )
+        if isinstance(model, Simulator):
+            steps, runs = first.series.sizes["time"] - 1, first.series.sizes["run"]
         parts.append(
             _runs_near_equilibrium(
                 world, centre, steps, more or runs, turn * 10**8, seed=seed, device=device

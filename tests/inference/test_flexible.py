@@ -143,7 +143,7 @@ def test_the_checks_do_not_pick_the_runs_that_lasted():
     runs = lvfit.simulate(lvfit.WellMixed(K=650), 2500, 60)
     fit = fitted(runs, assume_form=True)
     assert 10 < runs["extinction_time"].count() < 50 and fit.supported
-    assert fit.checks[-1]["kind"] == "extinctions" and fit.checks[-1]["observed"] > 0
+    assert next(one for one in fit.checks if one["kind"] == "extinctions")["observed"] > 0
 
 
 def test_a_series_too_short_to_check_has_no_confident_threshold():

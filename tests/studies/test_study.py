@@ -91,7 +91,7 @@ def test_the_best_supported_route_answers(fitted, onset, route, estimate):
     assert (answer.route, answer.estimate) == (route, estimate)
 
 
-@pytest.mark.parametrize("gain", [12, 16, 24])
+@pytest.mark.parametrize("gain", [14, 18, 27])  # None had a part in the choice of the closures.
 def test_the_energy_budget_predicts_the_grid_at_another_gain(budget, gain):
     agents, model = lvfit.WolfSheep(wolf_gain=gain), budget.model.replace(wolf_gain=gain)
     solved = lvfit.solve(model, model.start(*agents.initial_counts()), 1000, solver="tsit5")
@@ -129,8 +129,8 @@ def test_an_energy_budgets_threshold_has_the_agents_name_and_is_stored(cli, tmp_
     assert found.hopf().parameter == "fox_birth"
     found = lvfit.fit_energy_budget(found.series, intervals=False)
     assert found.hopf().parameter == "food_per_rabbit" and found.hopf().covers(
-        found.model.hopf().estimate
-    )
+        19.1
+    )  # By push test.
     assert "killing" in found.sensitivities().index
     found.save(tmp_path / "fit.nc")
     assert lvfit.read(tmp_path / "fit.nc").to_dict() == found.to_dict()

@@ -1,0 +1,47 @@
+site_name: lvfit
+theme:
+  name: readthedocs
+  highlightjs: false
+strict: true
+use_directory_urls: false
+exclude_docs: |
+  hooks.py
+  __pycache__
+hooks: [docs/hooks.py]
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - toc:
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: null
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            heading_level: 3
+            inherited_members: true
+            filters: ["!^_", "!^(known_|fields_of|unchecked|from_vector|flattened|record)"]
+nav:
+  - index.md
+  - Tutorials: [tutorials/agents.md, tutorials/census.md, tutorials/own-model.md]
+  - Data and equations:
+      [data.md, equations.md, fitting.md, drivers.md, flexible.md, trials.md, differentiable.md]
+  - Agents: [agents.md, experiments.md, surrogates.md, own-agents.md, simulators.md, sweeps.md]
+  - Evidence: [methods.md, calibration.md, performance.md, limits.md]
+  - Gallery:
+      - gallery/README.md
+      - gallery/isle-royale.md
+      - gallery/blasius.md
+      - gallery/becks.md
+      - gallery/equations.md
+      - gallery/grid.md
+      - gallery/steppe.md
+      - gallery/herds.md
+  - Reference: [commands.md, api.md, glossary.md, CHANGELOG.md, development.md]
