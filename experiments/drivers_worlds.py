@@ -1,4 +1,4 @@
-"""An independent simulator of Rosenzweig-MacArthur populations under weather, doses and harvests."""
+"""An independent simulator of Rosenzweig-MacArthur under weather, doses and harvests."""
 
 from collections.abc import Callable
 from typing import Any

@@ -80,11 +80,11 @@ def isle_royale(folder: Path) -> None:
         f"{PARVOVIRUS[-1]}. Those years are our choice.",
         '```sh\nlvfit fit isle.csv --effect m=parvo --effect "r=NAO DJFM" --plot isle.png\n```',
         table(["Fit", "AICc", "log m in those years", "log r per unit of NAO", "Threshold"], rows),
-        "The kill rates are for winter months, and are taken to hold all year. The wolves that were "
-        "brought in for 2019 are not given as a release.",
+        "The kill rates are for winter months, and are taken to hold all year. The wolves "
+        "that were brought in for 2019 are not given as a release.",
         picture(lvfit.plot.fit(driven), "isle-royale", "The fit with both effects"),
-        "The fit with both effects gives these risks of extinction by 2039, without the disease and "
-        "with an NAO of 0.",
+        "The fit with both effects gives these risks of extinction by 2039, without the disease "
+        "and with an NAO of 0.",
         table(["Moose taken each year", "Moose", "Wolves"], risks),
     )
 
@@ -125,13 +125,15 @@ def blasius(folder: Path) -> None:
     page(
         "blasius",
         "The Blasius chemostats",
-        "Algae and rotifers, from Blasius et al. (2020), Nature 577:226. C1 had a medium of 80, and "
-        "C6 and C7 of 160. They are fitted jointly, with the nutrient hidden.",
-        "```sh\nlvfit fit blasius_C[167].csv --model chemostat --fix dilution=0.55 --assume-form\n```",
+        "Algae and rotifers, from Blasius et al. (2020), Nature 577:226. C1 had a medium of 80, "
+        "and C6 and C7 of 160. They are fitted jointly, with the nutrient hidden.",
+        "```sh\nlvfit fit blasius_C[167].csv --model chemostat --fix dilution=0.55 "
+        "--assume-form\n```",
         "The threshold in the medium:",
         f"> {verdict(fit)}",
-        "In C8 the medium switches between 160 and 0. The fit predicts it from its first counts and "
-        "that schedule, with 200 runs. The predicted period and correlation are those of their mean.",
+        "In C8 the medium switches between 160 and 0. The fit predicts it from its first counts "
+        "and that schedule, with 200 runs. The predicted period and correlation are those of "
+        "their mean.",
         picture(figure, "blasius", "The forced chemostat, predicted from the others"),
         table(["", "Period", "Predicted", "Mean", "Predicted", "Correlation", "In the band"], rows),
     )
@@ -155,7 +157,8 @@ def becks(folder: Path) -> None:
         "becks",
         "Becks's three species",
         "A ciliate and two bacteria in nine chemostats, from Becks et al. (2005), Nature 435:1226.",
-        "```sh\nlvfit fit becks_2005.csv --model two-prey --prey prey1_abundance --vary dilution \\\n"
+        "```sh\nlvfit fit becks_2005.csv --model two-prey --prey prey1_abundance "
+        "--vary dilution \\\n"
         + "  "
         + " ".join(f'--effect "{name}={column}"' for name, column in effects.items())
         + "\n```",

@@ -108,7 +108,8 @@ def cost(out: Path) -> None:
     began = time.perf_counter()
     lvfit.simulate(lvfit.WolfSheep(), 600, every=10, per_run=values)
     print(
-        f"infer and its figure {whole:.0f} s and {peak / 1e6:.2f} GB; the runs alone {time.perf_counter() - began:.0f} s"
+        f"infer and its figure {whole:.0f} s and {peak / 1e6:.2f} GB; "
+        f"the runs alone {time.perf_counter() - began:.0f} s"
     )
 
 
@@ -214,7 +215,9 @@ def mixed(out: Path, sets: int = 8) -> None:
             np.sqrt(np.diag(np.cov(tried.T, aweights=weights))),
         )
         print(
-            f"data set {index}: supported {found.supported}, shifts in sds {((centre - mean) / sd).round(2)}, ratios of sds {(logs.std(axis=0) / sd).round(2)}",
+            f"data set {index}: supported {found.supported}, "
+            f"shifts in sds {((centre - mean) / sd).round(2)}, "
+            f"ratios of sds {(logs.std(axis=0) / sd).round(2)}",
             flush=True,
         )
 

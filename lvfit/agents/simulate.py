@@ -184,6 +184,7 @@ def simulate(
         _one_for_each_run(model, per_run, runs) or [model],
     )
     columns = Recorder(runs, _recorded_steps(steps, every, at), model.species)
+    provenance: dict[str, Any]
     if isinstance(model, Simulator):
         if interventions or device == "gpu":
             raise InputError(

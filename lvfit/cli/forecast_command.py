@@ -82,7 +82,10 @@ def forecast(
 
     from lvfit.series.variables import Vocabulary
 
-    plot, fit = figure_path(plot), lvfit.read(file, equations=model and loading.equations(model))
+    plot, fit = (
+        figure_path(plot),
+        lvfit.read(file, equations=loading.equations(model) if model else None),
+    )
     if not isinstance(fit, lvfit.Fit):
         raise InputError(f"{file} is not a saved fit of a series; make one with lvfit fit --out")
     if (until is None) == (scenario is None):
@@ -91,6 +94,8 @@ def forecast(
     start = runs.get(run or next(iter(runs)))
     if start is None:
         raise InputError(f"run {run!r} is not among the fitted runs")
+    covariates: dict[str, Any]
+    taken: dict[str, Any]
     if until is not None:
         count = np.floor((until - start.time[-1]) / fit.data.spacing + 1e-9)
         count = whole("the number of times from the last count to --until", count, 1, MOST_TIMES)

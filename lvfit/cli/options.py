@@ -21,7 +21,7 @@ def leave_gpus_alone(device: str | None) -> str | None:
 Model = Annotated[
     str,
     Argument(
-        help="steppe, wolf-sheep, well-mixed, rabbit-fox, herds; or file.py:NAME, for a class or function."
+        help="steppe, wolf-sheep, well-mixed, rabbit-fox, herds, or file.py:Class or function."
     ),
 ]
 EQUATION_NAMES = (

@@ -38,7 +38,7 @@ def _prediction(ax: Axes, fit: Fit) -> None:
     time, solution, lower, upper = fit.process.predictive()
     for name, colour in colours(fit.data.species).items():
         index, is_first = fit.data.states.index(name), name == fit.data.species[0]
-        band = {
+        band: dict[str, Any] = {
             "color": colour,
             "alpha": 0.15,
             "lw": 0,

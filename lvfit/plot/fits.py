@@ -73,7 +73,7 @@ def _multipliers(ax: Axes, fit: Fit, between: tuple[float, float]) -> None:
 
 
 def _span(fit: Fit, threshold: Threshold, values: list[float]) -> tuple[float, float]:
-    marked = values + [threshold.estimate] * (threshold.estimate is not None)  # type: ignore[operator]
+    marked = values if threshold.estimate is None else [*values, threshold.estimate]
     if fit.search.axis.unit:
         margin = 0.2 * (np.ptp(marked) or fit.search.axis.unit)
         return min(marked) - margin, max(marked) + margin

@@ -18,10 +18,12 @@ from lvfit.plot.style import (
     axes,
     finish,
     lettered,
+    literal,
     panels,
     titled,
 )
 from lvfit.series.read import STUDY_RUNS
+from lvfit.series.variables import Vocabulary
 from lvfit.series.write import netcdf_bytes
 from lvfit.studies import routes
 from lvfit.studies.result import HOLLING, Study
@@ -100,6 +102,7 @@ def measurement(measured: Measurement) -> Figure:
 def validation(checked: Validation) -> Figure:
     """Held-out runs against the fitted model: statistics as ratios, and the prey's spectrum."""
     figure, (left, right) = panels(1, 2, (5.4, 3.9))
+    words = Vocabulary(checked.simulated)
     usable = {
         name: agreement
         for name, agreement in checked.statistics.items()
@@ -117,7 +120,7 @@ def validation(checked: Validation) -> Figure:
         left.plot(
             agreement.observed / unit, row, "o", color=INK if agreement.agrees else PALETTE[1]
         )
-    left.set_yticks(range(len(usable)), [name.replace("_", " ") for name in usable])
+    left.set_yticks(range(len(usable)), [literal(words(name.replace("_", " "))) for name in usable])
     left.invert_yaxis()
     finish(axes(left), "Held-out runs over the model, with its 95% range", "", "Statistics")
     for name, label, colour in (
@@ -125,5 +128,5 @@ def validation(checked: Validation) -> Figure:
         ("model", "fitted model", PALETTE[1]),
     ):
         right.loglog(checked.spectra["frequency"], checked.spectra[name], color=colour, label=label)
-    finish(axes(right), "Frequency", "Power", "Spectrum of the prey")
+    finish(axes(right), "Frequency", "Power", words("Spectrum of the prey"))
     return lettered(figure, [left, right], f"Check of the fit. Dynamics: {checked.regime}")

@@ -81,8 +81,8 @@ def in_own_words(ax: Axes, series: xr.Dataset) -> Axes:
         label.set_text(literal(words.label(alone[0])) if alone else words(text, literal))
     for artist in ax.get_legend_handles_labels()[0]:
         artist.set_label(words(str(artist.get_label()), literal))
-    for text in legend.get_texts() if legend else ():
-        text.set_text(words(text.get_text(), literal))
+    for entry in legend.get_texts() if legend else ():
+        entry.set_text(words(entry.get_text(), literal))
     add_fonts(ax)
     return ax
 

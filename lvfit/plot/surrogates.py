@@ -94,9 +94,12 @@ def posterior(found: Posterior, forecast: xr.Dataset | None = None) -> Figure:
     names, species = list(found.ranges)[:MOST_PAIRED], found.estimator.census.species
     side = max(4.5, 1.6 * len(names))
     figure = Figure((side + 6, side + 0.4), layout="constrained")
-    left, right = figure.add_gridspec(1, 2, width_ratios=[side, 6])
-    pairs, counts = left.subgridspec(len(names), len(names)), right.subgridspec(len(species), 1)
-    for row, column in zip(*np.tril_indices(len(names)), strict=True):
+    grid = figure.add_gridspec(1, 2, width_ratios=[side, 6])
+    pairs, counts = (
+        grid[0].subgridspec(len(names), len(names)),
+        grid[1].subgridspec(len(species), 1),
+    )
+    for row, column in ((up, across) for up in range(len(names)) for across in range(up + 1)):
         ax = axes(figure.add_subplot(pairs[row, column]))
         _pair(ax, found, names[column], names[row])
         ax.set_xlabel(literal(names[column]) * int(row == len(names) - 1), fontsize=9)

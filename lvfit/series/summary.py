@@ -1,6 +1,7 @@
 """What a series shows without any model: peaks, extinctions, period and lag."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from lvfit.core.text import counted, number, table
 from lvfit.series import schema
 from lvfit.series.periods import period_and_lag, typical
 from lvfit.series.runs import each_run
+from lvfit.series.variables import Vocabulary
 
 
 def coexisting(*counts: np.ndarray) -> int:
@@ -32,6 +34,7 @@ class Summary(Report):
 
     by_run: xr.Dataset
     time_unit: str
+    words: Callable[[str], str] = str  # Puts in the data's own names for the species.
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self.medians())
@@ -58,7 +61,7 @@ class Summary(Report):
     def __str__(self) -> str:
         values = self.medians()
         names = [name for end in ("_peak", "_mean") for name in values if name.endswith(end)]
-        rows = [(name.replace("_", " "), number(values[name])) for name in names]
+        rows = [(self.words(name.replace("_", " ")), number(values[name])) for name in names]
         rows += [
             (name, number(values[name]) + f" ({self.time_unit}s)" * bool(np.isfinite(values[name])))
             for name in ("period", "lag")
@@ -101,4 +104,6 @@ def summarise(series: xr.Dataset) -> Summary:
     The last two are those of the first two species.
     """
     series = schema.validated(series)
-    return Summary(run_statistics(series), series.attrs.get("time_unit", "time unit"))
+    return Summary(
+        run_statistics(series), series.attrs.get("time_unit", "time unit"), Vocabulary(series)
+    )

@@ -23,6 +23,7 @@ from lvfit.series.read import read_series
 from lvfit.series.runs import each_run, on_a_grid
 from lvfit.series.schema import species_of, with_species
 from lvfit.series.summary import coexisting, run_statistics
+from lvfit.series.variables import Vocabulary
 
 TOLERANCE = 0.15  # A relative difference. With enough runs, every model misses by something.
 MOST_SAMPLES = 600
@@ -62,7 +63,7 @@ class Validation(Report):
         words = {True: "agrees", False: "DIFFERS", None: "cannot tell"}
         rows = [
             (
-                name.replace("_", " "),
+                Vocabulary(self.simulated)(name.replace("_", " ")),
                 number(agreement.observed),
                 str(agreement.expected),
                 words[agreement.agrees],

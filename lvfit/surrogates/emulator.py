@@ -194,7 +194,7 @@ def emulate(
             for piece in stored.pieces():
                 parts.append(measuring.measured(wanted, piece))
                 advance(len(parts[-1]))
-        found = {"observed": np.concatenate(parts), "values": stored.values}
+        found: dict[str, Any] = {"observed": np.concatenate(parts), "values": stored.values}
         found["points"] = stored.design.points(np.arange(runs))
     if len(np.unique(found["points"])) < 2 * FOLDS:
         raise InputError("these runs have too few different parameters; raise `simulations=`")

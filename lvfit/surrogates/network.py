@@ -74,7 +74,7 @@ def _stretch_kernel(loss: Loss) -> Kernel:
                 state,
             ), None
 
-        weights, state = lax.scan(step, (weights, layout.unflatten(moments)), batches)[0]
+        weights, state = lax.scan(step, (weights, jax.tree.unflatten(layout, moments)), batches)[0]
         return weights, jax.tree.leaves(state), mean_loss(weights, *held_out)
 
     return Kernel(stretch, x64=False)

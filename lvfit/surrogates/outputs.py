@@ -51,7 +51,7 @@ def _built_in(name: str, runs: xr.Dataset) -> np.ndarray:
     species, time = species_of(runs), runs["time"].values
     counts = np.stack([runs[one].values for one in species])
     # As in a summary, a run counts until a species is zero for good.
-    lasts = np.maximum.accumulate((counts != 0)[..., ::-1], axis=2)[..., ::-1].all(axis=0)
+    lasts: Any = np.maximum.accumulate((counts != 0)[..., ::-1], axis=2)[..., ::-1].all(axis=0)
     is_extinct = ~lasts[:, -1]
     if name == "extinction":
         return is_extinct.astype(float)

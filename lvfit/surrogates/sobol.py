@@ -76,9 +76,7 @@ class Sensitivity(Report):
             )
 
         runs = counted(len(self.emulator.observed), "run")
-        lines = [
-            f"Shares of the variance between {runs} of {self.emulator.model.name}, with 95% intervals"
-        ]
+        lines = [f"Shares of the variance between {runs} of {self.emulator.model.name} (95%)"]
         for output, found in self.outputs.items():
             rows = [
                 (name, shown(one), shown(found.total[name])) for name, one in found.first.items()
@@ -147,9 +145,9 @@ def _indices(
         return Indices(unknown, unknown, Estimate(), defined)
     if defined < 1:
         notes.append(
-            f"{name} is undefined in {1 - defined:.1%} of the runs, as after an extinction or without "
-            "a clear cycle. Its shares are among the others, where parameters are no longer "
-            "independent, so one alone may explain more than its total."
+            f"{name} is undefined in {1 - defined:.1%} of the runs, as after an extinction "
+            "or without a clear cycle. Its shares are among the others, where parameters are no "
+            "longer independent, so one alone may explain more than its total."
         )
     points = np.unique(emulator.points[rows][is_known], return_inverse=True)[1]
     weights = random.exponential(size=(RESAMPLES, points.max() + 1)).astype(np.float32)[:, points]

@@ -49,7 +49,7 @@ class Table:
 
 
 def stored_at(out: PathLike | None) -> Store | None:
-    folder = out and Path(out).expanduser()
+    folder = Path(out).expanduser() if out else None
     return Store.open(folder) if folder and (folder / MANIFEST).is_file() else None
 
 

@@ -57,7 +57,8 @@ def claim(folder: Path, settings: dict[str, Any], runs: int, origin: dict[str, A
     store = Store.open(folder)
     ours, theirs = map(_comparable, (settings, store.settings))
     if changed := [
-        f"{key[-1]} was {shorten(str(theirs.get(key)), 200)}, now {shorten(str(ours.get(key)), 200)}"
+        f"{key[-1]} was {shorten(str(theirs.get(key)), 200)}, "
+        f"now {shorten(str(ours.get(key)), 200)}"
         for key in ours | theirs
         if theirs.get(key) != ours.get(key)
     ]:

@@ -54,7 +54,7 @@ def origin_of(
     digest, traced, is_rounded = hashlib.sha256(), set(), equations is not None
     for model in cells:
         if isinstance(model, Simulator):
-            # Its rules cannot be traced. A changed file counts as an upgrade, after which runs are repeated.
+            # Its rules cannot be traced, so a changed file counts as an upgrade.
             return Origin(
                 None, source_digest() + model.digest, jax.__version__, platform.machine()
             ), is_rounded

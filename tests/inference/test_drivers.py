@@ -154,6 +154,11 @@ def test_a_season_is_found_at_its_phase_and_an_absent_one_is_not():
     assert found["r:peak"].covers(0.4) and found["m:season"].lower == 0
 
 
+def test_a_winters_severity_is_no_rival_to_the_year():
+    series = lvfit.read(worlds.with_weather(0, years=8))
+    assert series["time"][-1] == 8 and series["winter"].std() > 0.3
+
+
 def test_files_of_one_treatment_each_are_one_series(tmp_path):
     table = worlds.with_doses(0, 2, doses=(60, 90))
     files = [tmp_path / f"tank {run}.csv" for run in (0, 1)]

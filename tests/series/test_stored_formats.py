@@ -39,6 +39,13 @@ def test_a_fit_with_flexible_rates():
     assert fit.flexible_record["layout"][1] == "K" and fit.advice and fit.checks
 
 
+def test_a_fit_with_drivers():
+    fit = lvfit.read(STORED / "fit-4.nc")
+    assert {"K[north]", "K[south]", "m:winter", "r:peak"} <= set(fit.parameters)
+    assert fit.model.at(site="south").labels == {"site": ("north", "south")}
+    assert fit.options.removed == {"prey": "harvest"} and "moose" in str(fit)
+
+
 def test_an_energy_budget_from_before_its_dispersal_was_fitted():
     fit = lvfit.read(STORED / "budget-2.nc")
     assert fit.model.dispersal == 25 and fit.hopf() == fit.hopf(assume_form=True)

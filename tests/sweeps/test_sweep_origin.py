@@ -100,6 +100,17 @@ def test_a_stored_sweep_extends(tmp_path, version):
     assert longer.open().isel(run=[0, 1]).equals(lvfit.read(STORED / f"sweep-{version}"))
 
 
+def test_a_stored_sampled_sweep_extends(tmp_path):
+    folder, stored = (
+        shutil.copytree(STORED / "sweep-3", tmp_path / "copy"),
+        lvfit.read(STORED / "sweep-3"),
+    )
+    longer = lvfit.sweep(
+        lvfit.WellMixed, {"K": lvfit.Range(300, 400)}, folder, runs=4, steps=6, at=[2]
+    )
+    assert longer.open().isel(run=[0, 1]).equals(stored) and stored["K"].dims == ("run",)
+
+
 def test_a_parameter_may_have_the_name_of_a_result(own_model, tmp_path):
     found = swept(own_model(), tmp_path, 2, {"period": [3, 4]}, store="summary").open()
     assert found["period"].dims == ("period_parameter", "run")

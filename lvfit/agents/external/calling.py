@@ -36,7 +36,7 @@ def _run_mesa(target: Any, scenario: Any, steps: int, seed: int, values: Mapping
         from mesa.experimental.devs import ABMSimulator
 
         given["simulator"] = scheduler = ABMSimulator()
-    model, rows = target(**given), []
+    model, rows = target(**given), list[dict[str, Any]]()
     for step in range(steps + 1):
         if step:
             if not getattr(model, "running", True) and 0 not in rows[-1].values():

@@ -154,7 +154,7 @@ def _draws_without_seed(target: Any) -> bool:
 
 def _digest(target: Any) -> str:
     with suppress(AttributeError, OSError):
-        code = (target.__init__ if isinstance(target, type) else target).__code__
+        code = vars(target).get("__init__", target).__code__
         return hashlib.sha256(Path(code.co_filename).read_bytes()).hexdigest()[:16]
     return "unknown"
 
@@ -205,7 +205,7 @@ def simulator(
     values |= {n: v for n, v in settings.items() if not isinstance(values[n], numbers.Real)}
     if lacking := [n for n, value in values.items() if value is inspect.Parameter.empty]:
         raise InputError(f"{name} needs a value for {lacking[0]}; set it, or give it a default")
-    defaults = {n: v for n, v in values.items() if isinstance(v, numbers.Real)}
+    defaults: dict[str, Any] = {n: v for n, v in values.items() if isinstance(v, numbers.Real)}
     defaults |= {
         n: float(v) for n, v in defaults.items() if keywords[n].annotation in (float, "float")
     }

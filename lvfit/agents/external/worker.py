@@ -62,7 +62,7 @@ def main() -> None:
         try:
             packed = pickle.loads(packed) if isinstance(packed, bytes) else packed
             began = time.perf_counter()
-            reply = _columns(calling.run_once(*packed, steps, seed, values), steps)
+            reply = _columns(calling.run_once(packed[0], packed[1], steps, seed, values), steps)
             pickle.dump((reply, time.perf_counter() - began), replies)
         except (Exception, SystemExit) as error:
             pickle.dump((_described(error), 0.0), replies)

@@ -98,7 +98,8 @@ def _fitted_period(process: FittedProcess) -> float:
 def _described(check: Check) -> str:
     made = check["simulated"]
     if check["statistic"] == YEARLY_SHARE:
-        return f"they have no season, but {check['observed']:.0%} of the variance follows the year; `season=` adds one"
+        share = f"{check['observed']:.0%} of the variance"
+        return f"they have no season, but {share} follows the year; `season=` adds one"
     return (
         f"the {check['statistic']} is {number(check['observed'], 3)}, but in their runs "
         f"{number(made['lower'], 3)} to {number(made['upper'], 3)}"

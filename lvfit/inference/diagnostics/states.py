@@ -122,9 +122,9 @@ class FittedProcess:
         inputs = {n: np.tile(v, (BAND_RUNS, 1)) for n, v in self.inputs_like(run, times).items()}
         starts = np.tile(np.exp(self.track(0).filtered[0]), (BAND_RUNS, 1))
         is_noisy = np.arange(BAND_RUNS)[:, None] > 0
-        noise = (is_noisy * self._levels(role) for role in ("demographic", "environmental"))
+        noise = is_noisy * self._levels("demographic"), is_noisy * self._levels("environmental")
         equations = self.method.equations
-        paths = stochastic.paths(equations, self.values, starts, times, *noise, random, inputs)  # type: ignore[arg-type]
+        paths = stochastic.paths(equations, self.values, starts, times, *noise, random, inputs)
         return times, paths[0], *np.quantile(self.observed(paths[1:], random), [0.025, 0.975], 0)
 
     def observed(self, states: np.ndarray, random: np.random.Generator) -> np.ndarray:

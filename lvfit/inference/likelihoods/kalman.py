@@ -44,7 +44,7 @@ class Belief(NamedTuple):
         return [self.covariance(index, other) for other in range(len(self.mean))]
 
     def after_removal(self, index: int, removed: Any) -> "Belief":
-        """The lognormal whose mean is less by `removed`, with the same variance and correlations."""
+        """The lognormal whose mean is less by `removed`, with equal variance and correlations."""
         variance = jnp.clip(self.covariance(index, index), 1e-12, 20)
         left = share_left(self.mean[index] + variance / 2, removed)
         after = jnp.log1p(jnp.expm1(variance) / left**2)

@@ -50,6 +50,13 @@ def _could_be_time(table: Table, column: int) -> bool:
     return bool((steps > 0).all() and (steps != 1).any() and not is_amount)
 
 
+def _wanders(table: Table, column: int) -> bool:
+    """Whether its numbers often go both up and down, as those of a winter's severity do."""
+    steps = np.diff(table.numbers_or_gaps(column))
+    rises, falls = (steps > 0).sum(), (steps < 0).sum()
+    return bool(min(rises, falls) > max(1, (rises + falls) / 4))
+
+
 def _stem(name: str) -> set[str]:
     return names.letters(name) & names.ROLES["time"].keys
 
@@ -61,6 +68,7 @@ def time_columns(table: Table, choices: Choices, free: list[int]) -> list[int]:
     if joined := joined_columns(table):
         return joined
     varying = [column for column in free if table.varies(column)] or free
+    varying = [column for column in varying if not _wanders(table, column)]
     found, candidates = table.choice("time", varying)
     if found is None:
         found = table.choice("time", free)[0]

@@ -59,7 +59,7 @@ class Census:
         return np.where(self.is_seen, np.rint(seen) if self.are_whole else seen, np.float32(np.nan))
 
     def lasts(self, counts: np.ndarray) -> np.ndarray:
-        """For each data set, whether every species is there at its last count in every replicate."""
+        """For each data set, whether every species is there at the end of every replicate."""
         last = self.is_seen.shape[1] - 1 - self.is_seen[:, ::-1].argmax(axis=1)
         return (np.take_along_axis(counts, last[None, :, None, :], axis=2) != 0).all(axis=(1, 2, 3))
 
@@ -79,7 +79,7 @@ def steps_at(times: np.ndarray, steps_a_unit: float, gap: float, model: AgentMod
 
 def _clock(series: xr.Dataset, model: AgentModel) -> tuple[float, list[str]]:
     """The model's steps in one unit of the series' time."""
-    theirs, ours, time = series.attrs.get("time_unit"), model.time_unit, series["time"].values
+    theirs, ours, time = series.attrs.get("time_unit", ""), model.time_unit, series["time"].values
     if theirs != ours and "step" in series.coords and ours == "step" and time[-1]:
         return series["step"].values[-1] / time[-1], [
             f"Took each step of the data as one of {model.name}."
@@ -93,19 +93,20 @@ def census_of(series: xr.Dataset, model: AgentModel) -> Census:
     if differing := schema.settings(series):
         name, values = next(iter(differing.items()))
         raise InputError(
-            f"the runs were made with different {name}; choose one with `where={{{name!r}: {values[0]!r}}}`"
+            f"the runs were made with different {name}; choose one with "
+            f"`where={{{name!r}: {values[0]!r}}}`"
         )
     species = tuple(name for name in model.species if series[name].notnull().any())
     runs = []
     for label, time, columns in each_run(series, species) if species else ():
-        counts = np.column_stack(list(columns.values())).astype(np.float32)
-        is_counted = np.isfinite(counts).any(axis=1)
+        table = np.column_stack(list(columns.values())).astype(np.float32)
+        is_counted = np.isfinite(table).any(axis=1)
         if is_counted.sum() < FEWEST_TIMES:
             raise InputError(
-                f"run {label!r} has {counted(int(is_counted.sum()), 'time')} with counts, and needs "
-                f"{FEWEST_TIMES}; remove it"
+                f"run {label!r} has {counted(int(is_counted.sum()), 'time')} with counts, and "
+                f"needs {FEWEST_TIMES}; remove it"
             )
-        runs.append((time[is_counted], counts[is_counted]))
+        runs.append((time[is_counted], table[is_counted]))
     if not 0 < len(runs) <= MOST_REPLICATES:
         raise InputError(f"infer takes 1 to {MOST_REPLICATES} runs with counts, not {len(runs):,}")
     pace, notes = _clock(series, model)
@@ -113,13 +114,13 @@ def census_of(series: xr.Dataset, model: AgentModel) -> Census:
     steps = np.unique(np.concatenate(each))
     if steps[0] > max(LATEST_START * np.ptp(steps), model.study_steps):
         raise InputError(
-            f"{model.name} does not reach the first time, {steps[0] / pace:g}, for {steps[0]:,} steps; "
-            "count the times from the model's start, not by the calendar"
+            f"{model.name} does not reach the first time, {steps[0] / pace:g}, for "
+            f"{steps[0]:,} steps; count the times from the model's start, not by the calendar"
         )
     if len(steps) > MOST_TIMES:
         notes.append(f"Used one in {-(-len(steps) // MOST_TIMES)} of the {len(steps):,} times.")
         steps = steps[:: -(-len(steps) // MOST_TIMES)]
-    counts = np.full((len(runs), len(steps), len(species)), np.nan, np.float32)
-    for placed, own, (_, values) in zip(counts, each, runs, strict=True):
-        placed[np.isin(steps, own)] = values[np.isin(own, steps)]
+    counts: np.ndarray = np.full((len(runs), len(steps), len(species)), np.nan, np.float32)
+    for index, (own, (_, values)) in enumerate(zip(each, runs, strict=True)):
+        counts[index, np.isin(steps, own)] = values[np.isin(own, steps)]
     return Census(steps, counts, species, [*schema.notes(series), *notes], pace)

@@ -126,8 +126,9 @@ def infer(
     }
     coverage = dict(zip(ranges, estimator.coverage.tolist(), strict=False))
     notes.append(
-        f"On {estimator.held_out:,} held-out data sets the intervals covered {min(coverage.values()):.0%} "
-        f"to {max(coverage.values()):.0%}, and were then corrected to 95%."
+        f"On {estimator.held_out:,} held-out data sets the intervals covered "
+        f"{min(coverage.values()):.0%} to {max(coverage.values()):.0%}, and were then "
+        "corrected to 95%."
     )
     if fault:
         parameters, errors = dict.fromkeys(ranges, Inferred(status="unidentified")), {}

@@ -1,7 +1,7 @@
 """Neural posterior estimation (Papamakarios and Murray 2016), with conformal intervals.
 
-A parameter's score is its place in the prior, from -2 to 2. An ensemble of networks gives each score
-a normal distribution that is cut off at those ends, and joins them by a Gaussian copula.
+A parameter's score is its place in the prior, from -2 to 2. An ensemble of networks gives each
+score a normal distribution that is cut off at those ends, and joins them by a Gaussian copula.
 """
 
 import math
@@ -134,7 +134,7 @@ def _examples(
     """Summaries, the errors' scores, and each example's data set."""
     size = max(1, 2**20 // states[0].size)
     sets = np.tile(np.arange(len(states)), copies)
-    shares, seeds = random.random((len(sets), len(census.species))), random.integers(2**63)
+    shares, seeds = random.random((len(sets), len(census.species))), int(random.integers(2**63))
 
     def some(first: int) -> np.ndarray:
         rows = slice(first, first + size)
@@ -223,12 +223,13 @@ def learned(
 
     with progress("learning the posterior", members * training.steps) as advance:
         weights = in_threads(member, range(members))
-    rough = Estimator(census, ranges, errors, scaling, weights, *np.ones((3, size)), 0, len(states))
+    ones = np.ones(size)
+    rough = Estimator(census, ranges, errors, scaling, weights, ones, ones, ones, 0, len(states))
     return _calibrated(rough, table[is_spare], cells[:, is_spare], len(np.unique(sets[is_spare])))
 
 
 def with_fitted_errors(census: Census, *table: Any, error: float | None, seed: int) -> Estimator:
-    """A first, quick pass finds the errors that the data allow. The second trains on those alone."""
+    """A quick pass finds the errors that the data allow. A second trains on those alone."""
     ends = np.ones((2, len(census.species)))
     if error is not None:
         return learned(census, *table, errors=np.sqrt(error) * ends, seed=seed)  # type: ignore[misc]

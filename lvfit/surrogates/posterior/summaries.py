@@ -137,7 +137,7 @@ def summaries(census: Census, counts: np.ndarray) -> tuple[np.ndarray, list[str]
     floor = 0.5 if census.are_whole else np.nanmean(census.counts, axis=(0, 1)) / 200 + 1e-12
     size = max(1, CELLS // counts[0, 0].size)
     parts = [
-        _of_some(census, counts[at : at + size], np.float32(floor))
+        _of_some(census, counts[at : at + size], np.asarray(floor, np.float32))
         for at in range(0, len(counts), size)
     ]
     table = np.concatenate(
