@@ -172,7 +172,8 @@ def abc(out: Path, sets: int = 10, budget: int = 2000) -> None:
             ]
         )
         show(f"pyABC, {np.mean(used):,.0f} runs each", np.swapaxes(ends, 0, 1), truth[: index + 1])
-    show(f"lvfit, {budget:,} runs in all", intervals(found, data), truth)
+    for data, truth, _ in (new_data(sets), new_data(500)):
+        show(f"lvfit, {budget:,} runs in all", intervals(found, data), truth)
 
 
 def mixed(out: Path, sets: int = 8) -> None:

@@ -117,5 +117,5 @@ def log_likelihood(
     optional = {unknown.name: 0.0 for unknown in objective.free if unknown.optional}
     defaults = {**objective.fixed, **optional, **stated}
     return LogLikelihood(
-        objective.with_settings(stride=STRIDE), start | stated, defaults, equations
+        objective.with_settings(stride=STRIDE, patience=4), start | stated, defaults, equations
     )

@@ -48,8 +48,8 @@ def named(series: xr.Dataset, wanted: str) -> str:
     if (found := find(series, wanted)) is None:
         others = [str(name) for name in series.variables if name not in schema.species_of(series)]
         raise InputError(
-            f"the series has no column {wanted!r}; it has {', '.join(others)}. A column that is "
-            "constant, or not all numbers, is read only if lvfit.read lists it in its keep"
+            f"the series has no column {wanted!r}; it has {', '.join(others)}. (In Python, a "
+            "column of text or of one value needs lvfit.read(..., keep=[...]).)"
         )
     return found
 

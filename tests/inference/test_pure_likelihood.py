@@ -156,7 +156,7 @@ def test_time_and_covariates_reach_every_likelihood(weather, method):
 
 def test_a_covariate_that_is_absent_or_has_gaps_is_named(weather):
     table = weather.iloc[::50, :4]
-    with pytest.raises(lvfit.InputError, match="depends on rain"):
+    with pytest.raises(lvfit.InputError, match="no column 'rain'"):
         lvfit.fit(Weather, table.drop(columns="Rain"))
     with pytest.raises(lvfit.InputError, match="rain is missing at time 1902"):
         lvfit.fit(Weather, table.assign(Rain=table["Rain"].where(table["time"] != 1902)))

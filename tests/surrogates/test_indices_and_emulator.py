@@ -33,8 +33,8 @@ def test_indices_match_the_ishigami_functions_closed_form():
 
 
 def test_the_emulators_gradient_matches_the_equilibrium():
-    model = lvfit.WellMixed(K=320 * 8, a=0.32 / 8)
-    emulator = lvfit.emulate(model, {"m": (1.6, 2.1)}, "prey_mean", simulations=256, steps=1000)
+    model = lvfit.WellMixed(K=320 * 16, a=0.32 / 16)
+    emulator = lvfit.emulate(model, {"m": (1.6, 2.1)}, "prey_mean", simulations=512, steps=1000)
     slope = jax.jit(jax.grad(lambda m: emulator({"m": m})["prey_mean"]))(1.85)
     assert slope == pytest.approx(model.e / model.a / (model.e - 1.85 * model.h) ** 2, rel=0.1)
     assert np.isnan(emulator({"m": 3.0})["prey_mean"])

@@ -204,7 +204,7 @@ def predict(
         belief,
         row["gap"],
         settings["stride"],
-        observations.most_steps(row, settings["stride"]),
+        observations.most_steps(row, settings),
         REVERSE in settings,
     )
 

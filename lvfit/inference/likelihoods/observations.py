@@ -1,6 +1,6 @@
 """Counts with error, laid out for the likelihoods that integrate from row to row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from lvfit.equations.model import Equations
 from lvfit.inference.data import Data
 from lvfit.inference.likelihoods.noise import Noise
 from lvfit.inference.likelihoods.tallies import tallied_changes
+from lvfit.inference.optimise.objective import MOST_PATIENCE
 from lvfit.inference.optimise.unknowns import Unknown
 from lvfit.inference.options import Options
 from lvfit.inference.runs import KILL_RATE, Run
@@ -104,9 +105,9 @@ def columns_of(runs: Sequence[Run], frequency: float, kills: bool = False) -> di
     return columns
 
 
-def most_steps(row: dict[str, Any], stride: Any) -> Any:
-    """A shorter stride also allows faster rates, so a fit that meets this limit can get past it."""
-    return row["effort"] / (stride * jnp.sqrt(stride))
+def most_steps(row: dict[str, Any], settings: Mapping[str, Any]) -> Any:
+    """Only an optimiser sets a `patience`, since only it meets absurd rates often."""
+    return row["effort"] * settings.get("patience", MOST_PATIENCE) / settings["stride"]
 
 
 def during(model: Equations, row: dict[str, Any], elapsed: Any) -> Equations:

@@ -56,7 +56,7 @@ def follow(
             state,
             row["gap"],
             stride,
-            observations.most_steps(row, stride),
+            observations.most_steps(row, settings),
             REVERSE in settings,
         )
         total, nudged = jnp.zeros(()), list(state)

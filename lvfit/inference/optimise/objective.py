@@ -15,6 +15,7 @@ from lvfit.inference.optimise.terms import BATCH, Term
 from lvfit.inference.optimise.unknowns import Transform, Unknown
 
 FARTHEST = 30.0
+MOST_PATIENCE = 16.0  # A factor on the integrator's limit of steps.
 MANY_OBSERVATIONS = 1000
 MOST_SCORES = 20_000
 WORTH_THREADS = 4000  # Rows times parameter sets or derivatives.
@@ -44,7 +45,7 @@ class Objective:
     unknowns: Sequence[Unknown]
     observations: int
     fixed: Mapping[str, float] = field(default_factory=dict)
-    settings: Mapping[str, float] = field(default_factory=lambda: {"stride": 1.0})
+    settings: Mapping[str, float] = field(default_factory=lambda: {"stride": 1.0, "patience": 1.0})
     device: Any = field(default_factory=cpu)
     pool: Any = None  # Where several optimisations share their batches.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lvfit.inference.optimise.lbfgs import Minimum, inverse_root, minimise
 from lvfit.inference.optimise.lockstep import side_by_side, width_for
-from lvfit.inference.optimise.objective import Objective
+from lvfit.inference.optimise.objective import MOST_PATIENCE, Objective
 
 Start = TypeVar("Start")
 ROUGHLY = 1e-3
@@ -59,18 +59,24 @@ def best_of(
     return best, StartCounts(len(found), sum(not np.isfinite(one.value) for one in found), agreed)
 
 
-def _accurate(objective: Objective, point: np.ndarray) -> Objective:
-    """Halve the integrator's stride until that would move the fit by a small part of its error.
+def _with_enough_steps(objective: Objective, point: np.ndarray) -> Objective:
+    """Raise the limit on the integrator's steps, if the fit has come up against it."""
+    while (patience := objective.settings["patience"]) < MOST_PATIENCE:
+        if np.isfinite(objective.with_settings(patience=patience / 1.5).value(point)):
+            break
+        objective = objective.with_settings(patience=4 * patience)
+    return objective
 
-    It is also halved where the fit has come up against the limit on the number of steps.
-    """
+
+def _accurate(objective: Objective, point: np.ndarray) -> Objective:
+    """Halve the integrator's stride until that would move the fit by a small part of its error."""
+    objective = _with_enough_steps(objective, point)
     rows = objective.pointwise(point)
     while objective.settings["stride"] > SHORTEST_STRIDE:
         finer = objective.with_settings(stride=objective.settings["stride"] / 2)
         coarse, rows = rows, finer.pointwise(point)
         change = rows - coarse
-        longer = objective.with_settings(stride=1.3 * objective.settings["stride"])
-        if change @ change < 2e-5 * len(rows) and np.isfinite(longer.value(point)):
+        if change @ change < 2e-5 * len(rows):
             break
         objective = finer
     return objective
@@ -84,6 +90,7 @@ def off_the_boundary(objective: Objective, point: np.ndarray) -> np.ndarray:
 def optimum_at(objective: Objective, values: Mapping[str, float]) -> Optimum:
     """From the values that an earlier search found."""
     point = off_the_boundary(objective, objective.point(values))
+    objective = _with_enough_steps(objective, point)
     slope = objective.slope(point)
     return Optimum(
         objective, point, slope.value, True, objective.hessian(point, slope.information())
