@@ -1,10 +1,13 @@
 """A model's rules as the compiler receives them, to tell whether they have changed."""
 
+import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 
 from lvfit.agents.array_form import ArrayForm
 from lvfit.agents.mistakes import explained
@@ -12,6 +15,21 @@ from lvfit.agents.model import AgentModel
 from lvfit.agents.population import World
 from lvfit.agents.stepping import as_arrays, first_world, next_world
 from lvfit.core.devices import cpu
+
+
+def _array_constants(jaxpr: Any) -> Iterator[Any]:
+    yield from getattr(jaxpr, "consts", ())
+    for operands in (jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns)):
+        yield from (v.val for v in operands if isinstance(v, core.Literal) and np.ndim(v.val))
+    for inner in core.subjaxprs(jaxpr):
+        yield from _array_constants(inner)
+
+
+def text_of(traced: Any) -> str:
+    """A traced function's text. JAX 0.12 leaves arrays out of it, so their digests are added."""
+    text: str = traced.lower(lowering_platforms=("cpu",)).as_text()
+    arrays = map(np.asarray, _array_constants(traced.jaxpr))
+    return text + "".join(hashlib.sha256(array.tobytes()).hexdigest() for array in arrays)
 
 
 def program(model: AgentModel) -> tuple[str, World]:
@@ -27,4 +45,4 @@ def program(model: AgentModel) -> tuple[str, World]:
     keys, counts = np.zeros((1, 2), np.uint32), np.ones((1, len(model.species)), np.int32)
     with jax.enable_x64(False), jax.default_device(cpu()), explained(model):
         traced = jax.jit(one_step).trace(as_arrays(model), keys, counts)
-        return traced.lower(lowering_platforms=("cpu",)).as_text(), traced.out_info[0]
+        return text_of(traced), traced.out_info[0]

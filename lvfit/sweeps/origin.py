@@ -11,7 +11,7 @@ import numpy as np
 
 from lvfit.agents.external.simulator import Simulator
 from lvfit.agents.model import AgentModel
-from lvfit.agents.program import program
+from lvfit.agents.program import program, text_of
 from lvfit.core.files import to_json
 from lvfit.core.programs import source_digest
 from lvfit.equations.model import Equations
@@ -41,7 +41,7 @@ def _equations_program(equations: type[Equations]) -> str:
     values = np.ones(len(equations.flat_names))
     with jax.enable_x64(True):
         traced = jax.jit(rates).trace(values, [np.float64(1)] * len(equations.states))
-        return traced.lower(lowering_platforms=("cpu",)).as_text()
+        return text_of(traced)
 
 
 def origin_of(
