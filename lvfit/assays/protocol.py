@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import stats
+from scipy.special import stdtrit
 
 from lvfit.agents.interventions import hold, release, remove, stop_births, stop_deaths
 from lvfit.agents.model import AgentModel
@@ -64,7 +64,7 @@ class Protocol:
                 ) * np.sqrt(len(rows) - 1)
             if work > MOST_WORK or not (errors > self.precision * np.abs(best)).any():
                 break
-        reach = stats.t.ppf(0.975, len(rows) - 1) * errors
+        reach = stdtrit(len(rows) - 1, 0.975) * errors
         return [
             Estimate(value, value - half, value + half)
             for value, half in zip(best, reach, strict=True)

@@ -1,5 +1,7 @@
 """Settings for the command's own process, which a library must leave alone."""
 
+import atexit
+import gc
 import glob
 import io
 import os
@@ -49,6 +51,8 @@ def _keep_compiled_code() -> None:
 
 
 def prepare() -> None:
+    gc.set_threshold(200_000)  # At the default of 700, collections take a fifth of a short command.
+    atexit.register(gc.freeze)  # The last collection would take half a second.
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, _stop)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -74,13 +74,19 @@ class Kernel:
     """`jax.jit` that compiles once for each signature, however many threads call it.
 
     `scalar` marks a function made of loops over scalars, which a CPU should run as one call.
+    `seldom` marks one that runs so little that optimising it would take longer than it saves.
     """
 
-    def __init__(self, function: Callable[..., Any], *, x64: bool, scalar: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, x64: bool, scalar: bool = False, seldom: bool = False
+    ) -> None:
         is_named = "<" not in getattr(function, "__qualname__", "<") and not hasattr(
             function, "__wrapped__"
         )
         self._function, self._x64, self._scalar = function, x64, scalar
+        # Only the engine and the networks, in 32 bits, gain from LLVM's higher levels.
+        level = 0 if seldom else 1 if x64 else 3
+        self._cpu_options: Any = {"xla_backend_optimization_level": level}
         self.name = f"{function.__module__} {function.__qualname__}" if is_named else None
         self._compiled: dict[Any, Callable[..., Any]] = {}
         self._locks: dict[Any, threading.Lock] = {}
@@ -105,7 +111,8 @@ class Kernel:
                 function = programs.traced(
                     self.name + variant, function, arguments, device.platform.replace("gpu", "cuda")
                 )
-            return jax.jit(function).lower(*arguments).compile()
+            options = self._cpu_options if device.platform == "cpu" else None
+            return jax.jit(function).lower(*arguments).compile(options)
 
         if self._scalar and device.platform == "cpu":
             try:

@@ -45,10 +45,8 @@ def traced(
     key = repr((name, source_digest(), settings, platform, structure, types))
     path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.traced"
     stored = path.read_bytes() if os.access(path, os.R_OK) else b""
-    if hashlib.sha256(stored[DIGEST:]).digest() == stored[:DIGEST]:
-        serialised, layout = pickle.loads(stored[DIGEST:])
-        program = export.deserialize(serialised)
-    else:
+    digest, stored = stored[:DIGEST], stored[DIGEST:]
+    if hashlib.sha256(stored).digest() != digest:
         layouts = []
 
         def flat(*leaves: Any) -> list[Any]:
@@ -58,10 +56,12 @@ def traced(
 
         try:
             program = export.export(jax.jit(flat), platforms=[platform])(*leaves)
-            layout = layouts[0]
-            content = pickle.dumps((program.serialize(), layout))
+            stored = pickle.dumps((program.serialize(), layouts[0]))
         except Exception:  # Host callbacks, for one, cannot be stored. Any real fault recurs.
             return function
         with suppress(OSError), atomically(path) as scratch:
-            scratch.write_bytes(hashlib.sha256(content).digest() + content)
+            scratch.write_bytes(hashlib.sha256(stored).digest() + stored)
+    # From its stored form even the first time, so that JAX's cache sees the same text each time.
+    serialised, layout = pickle.loads(stored)
+    program = export.deserialize(serialised)
     return lambda *given: layout.unflatten(program.call(*jax.tree.leaves(given)))

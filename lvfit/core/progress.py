@@ -83,7 +83,7 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[[float
         with bar, quiet():
             yield advance
     finally:
-        _shown.pop()
+        _shown[:] = [other for other in _shown if other is not bar]
 
 
 def heartbeat() -> None:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -15,7 +14,7 @@ from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.core.progress import progress
 from lvfit.core.reports import Report
 from lvfit.core.text import number, table
-from lvfit.equations import roots, stability
+from lvfit.equations import stability
 from lvfit.equations.continuation import Branch, varied
 from lvfit.equations.cycles import NormalForm, limit_cycle, normal_form
 from lvfit.equations.dynamics import Dynamics
@@ -105,24 +104,24 @@ class Bifurcation(Report):
 
 
 @kernel_for
-def _growth_slope(parameter: str) -> Kernel:
-    """The derivative of an eigenvalue's real part along the branch."""
+def _jacobian_slopes(parameter: str) -> Kernel:
+    """The Jacobian of the growth by the log states and the parameter, and its own Jacobian."""
 
-    def growth(value: Any, model: Dynamics, near: Any, eigenvalue: Any) -> Any:
-        changed = varied(model, parameter, value)
-        jacobian = jax.jacfwd(changed.growth)(jnp.log(roots.equilibrium(changed, near)))
-        values = jnp.linalg.eigvals(jacobian)
-        return values[jnp.abs(values - eigenvalue).argmin()].real
+    def jacobian(point: Any, model: Dynamics) -> Any:
+        return (jax.jacfwd(lambda at: varied(model, parameter, at[-1]).growth(at[:-1]))(point),) * 2
 
-    return Kernel(lambda model, value, *rest: jax.jacfwd(growth)(value, model, *rest), x64=True)
+    return Kernel(jax.jacfwd(jacobian, has_aux=True), x64=True, seldom=True)
 
 
 def _hopf_point(branch: Branch, point: np.ndarray) -> HopfPoint:
     value, state = branch.value(point), np.exp(point[:-1])
     form = normal_form(varied(branch.model, branch.parameter, value), state)
-    slope = _growth_slope(branch.parameter)(
-        stability.as_arrays(branch.model), np.float64(value), state, np.complex128(form.eigenvalue)
-    )
+    place, arrays = np.append(point[:-1], value), stability.as_arrays(branch.model)
+    bends, slopes = map(np.asarray, _jacobian_slopes(branch.parameter)(place, arrays))
+    tangent = np.append(np.linalg.solve(slopes[:, :-1], -slopes[:, -1]), 1)
+    values, modes = np.linalg.eig(slopes[:, :-1])
+    changes = np.diag(np.linalg.solve(modes, bends[:, :-1] @ tangent @ modes))
+    slope = changes[np.abs(values - form.eigenvalue).argmin()].real  # Along the branch.
     return HopfPoint(value, state, form.eigenvalue.imag, form.lyapunov, float(slope), form)
 
 

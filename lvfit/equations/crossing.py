@@ -33,26 +33,28 @@ class Axis(NamedTuple):
 
 @kernel_for
 def _conditions_kernel(equations: type[Dynamics], covariate: str | None, forced: bool) -> Kernel:
-    """The axis is the covariate, or else the parameter that `along` marks."""
+    """The axis is the covariate, or else the parameter at `along`. Values follow their slopes."""
     states = len(equations.states)
 
-    def conditions(given: Array, held: dict[str, Array], how: dict[str, Array]) -> Any:
-        logs, coordinate = given[:states], given[states]
-        straight = how["origin"] + how["unit"] * coordinate
-        value = jnp.where(how["unit"] > 0, straight, jnp.exp(coordinate))
-        model = equations.from_vector(jnp.where(how["along"], value, given[states + 1 :]))
+    def conditions(given: Array, held: dict[str, Array], how: Array) -> Any:
+        logs, coordinate, vector = given[:states], given[states], given[states + 1 :]
+        origin, unit, step, steps, along = how
+        value = jnp.where(unit > 0, origin + unit * coordinate, jnp.exp(coordinate))
+        model = equations.from_vector(jnp.where(jnp.arange(len(vector)) == along, value, vector))
         model = model.with_inputs(**held | ({covariate: value} if covariate else {}))
         if forced:
-            end, monodromy = period_map(model, logs, how["steps"])
-            rates, jacobian = end - logs, monodromy - jnp.eye(states)
+            end, monodromy = period_map(model, logs, steps.astype("int32"))
+            rates = end - logs
             unstable = jnp.log(jnp.abs(jnp.linalg.eigvals(monodromy)).max()) / (2 * np.pi)
         else:
             jacobian, rates = jax.jacfwd(lambda at: (model.growth(at),) * 2, has_aux=True)(logs)
-            unstable = instability(jacobian - how["step"] / 2 * jacobian @ jacobian)
-        found = jnp.append(rates, unstable)
-        return found, (found, jacobian)
+            unstable = instability(jacobian - step / 2 * jacobian @ jacobian)
+        return (jnp.append(rates, unstable),) * 2
 
-    return Kernel(jax.jacfwd(conditions, has_aux=True), x64=True)
+    def with_slopes(*given: Any) -> Array:
+        return jnp.column_stack(jax.jacfwd(conditions, has_aux=True)(*given))
+
+    return Kernel(with_slopes, x64=True, scalar=states == 2 and not forced)
 
 
 class Point(NamedTuple):
@@ -66,6 +68,12 @@ class Point(NamedTuple):
     def rises(self) -> bool:
         """Whether the instability grows along the axis."""
         return bool(np.linalg.det(-self.slopes[:, : len(self.place)]) < 0)
+
+    def tangent(self) -> np.ndarray:
+        """How `place` moves along the axis, but no faster than a step can safely follow."""
+        states = len(self.place) - 1
+        moves = np.linalg.solve(self.slopes[:-1, :states], -self.slopes[:-1, states])
+        return np.append(moves.clip(-2, 2), 1)
 
     def gradient(self, of_crossing: bool) -> np.ndarray:
         """By the parameters: of a crossing's place in the parameter, or else of the instability."""
@@ -101,19 +109,19 @@ class Crossing:
     @cached_property
     def _kernel(self) -> Callable[[np.ndarray], Any]:
         (name, origin, unit), names = self.axis, self.equations.flat_names
-        kernel = _conditions_kernel(self.equations, None if name in names else name, self.steps > 0)
+        covariate = name if name in self.equations.covariates else None
+        kernel = _conditions_kernel(self.equations, covariate, self.steps > 0)
         held = {name: np.float64(value) for name, value in self.held.items()}
-        how: dict[str, Any] = {"origin": origin, "unit": unit, "step": self.step}
-        how = {key: np.float64(value) for key, value in how.items()}
-        how |= {"steps": np.int32(self.steps), "along": np.array(names) == name}
-        return lambda given: jax.device_get(kernel(given, held, how))
+        how = np.array([origin, unit, self.step, self.steps, (*names, name).index(name)], float)
+        return lambda given: np.asarray(kernel(given, held, how))
 
-    def _solved(self, vector: np.ndarray, place: np.ndarray, to_crossing: bool) -> Point | None:
+    def solved(self, vector: np.ndarray, place: np.ndarray, to_crossing: bool) -> Point | None:
         """By Newton's method. None if it fails, or ends on a saddle."""
         size, place = len(place), place.copy()
         free = size - (not to_crossing)
         for _ in range(30):
-            slopes, (values, jacobian) = self._kernel(np.append(place, vector))
+            found = self._kernel(np.concatenate([place, vector]))
+            slopes, values, jacobian = found[:, :-1], found[:, -1], found[:-1, : size - 1]
             if not (np.isfinite(slopes[:, :size]).all() and np.isfinite(values).all()):
                 return None
             try:
@@ -131,15 +139,14 @@ class Crossing:
         """The first crossing on this side, or else the equilibrium that comes nearest to one."""
         nearest, step = here, STEP
         while step > STEP / 20 and abs(here.place[-1] - self.start[-1]) < REACH:
-            guess = np.append(here.place[:-1], here.place[-1] + side * step)
-            ahead = self._solved(vector, guess, False)
+            ahead = self.solved(vector, here.place + side * step * here.tangent(), False)
             if ahead and ahead.instability * here.instability > 0:
                 here, step = ahead, min(2 * step, 2 * STEP)
                 nearest = min(nearest, here, key=lambda point: abs(point.instability))
                 continue
             found = None
             if ahead or self.steps and step < STEP / 4:
-                found = self._solved(vector, (here.place + (ahead or here).place) / 2, True)
+                found = self.solved(vector, (here.place + (ahead or here).place) / 2, True)
             if found and abs(found.place[-1] - here.place[-1]) < 1.5 * step:
                 return found, True
             step /= 2
@@ -148,7 +155,7 @@ class Crossing:
     def search(self, vector: np.ndarray) -> tuple[Point | None, bool]:
         """The crossing nearest the start and True, or the nearest miss and False."""
         along = np.eye(len(self.start))[-1]
-        tries = (self._solved(vector, self.start + s * along, False) for s in (0, *OTHER_STARTS))
+        tries = (self.solved(vector, self.start + s * along, False) for s in (0, *OTHER_STARTS))
         if (here := next(filter(None, tries), None)) is None:
             return None, False
         sides = [-1 if here.instability > 0 else 1] if self.enriches else [-1, 1]
@@ -162,8 +169,15 @@ class Crossing:
 
     def near(self, vector: np.ndarray, known: Point | None) -> tuple[Point | None, bool]:
         """`search`, but quick if Newton's method finds a crossing like a `known` one."""
-        found = known and self._solved(vector, known.place, True)
+        found = known and self.solved(vector, known.place, True)
         is_like = known and found and found.rises == known.rises
         if found and is_like and abs(found.place[-1] - self.start[-1]) < REACH:
             return found, True
         return self.search(vector)
+
+
+def instability_near(model: Dynamics, vector: np.ndarray, near: np.ndarray) -> tuple[float, Any]:
+    """At the equilibrium near these states, with `vector` for the parameters; and its gradient."""
+    start = np.append(np.log(near), 0.0)
+    point = Crossing(type(model), Axis(""), start, False, model.held).solved(vector, start, False)
+    return (point.instability, point.gradient(False)) if point else (np.nan, np.zeros(len(vector)))

@@ -40,7 +40,7 @@ def _orbit(model: Dynamics, log_start: Any, span: Any) -> Any:
     return lax.scan(sample, list(log_start), None, SAMPLES)[1]
 
 
-_derivative_kernel = Kernel(_derivatives, x64=True)
+_derivative_kernel = Kernel(_derivatives, x64=True, seldom=True)
 _orbit_kernel = Kernel(_orbit, x64=True, scalar=True)
 
 

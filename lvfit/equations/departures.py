@@ -4,8 +4,9 @@ A rate is multiplied by the exponential of a polynomial in w = 2 tanh(log(state 
 which is the log ratio near the centre and bounded far from it. Each coefficient has a normal prior.
 """
 
+import operator
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial, reduce
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import numpy as np
 
 from lvfit.core.kernels import once
 from lvfit.core.parameters import Parameter
-from lvfit.equations.dynamics import Event
+from lvfit.equations.dynamics import Event, summed
 from lvfit.equations.model import Equations
 
 POWER_LAW = 0  # The order of a term that changes the rate's exponent in a state.
@@ -68,13 +69,28 @@ class Flexible(Equations):
     layout: ClassVar[Layout]
     coefficients: ClassVar[tuple[str, ...]]
 
-    def _shape(self, term: Departure, levels: Mapping[str, Any]) -> Any:
-        found: Any = 1.0
-        for name, order in term.orders:
-            level, centre = levels[name], getattr(self, centre_name(name))
-            bounded = 2 - 4 * centre / (level + centre)
-            found *= jnp.log(level) if order == POWER_LAW else bounded**order
-        return found
+    def _sums(
+        self, sizes: Sequence[Any], levels: Mapping[str, Any], scaled: Mapping[str, Any]
+    ) -> dict[tuple[str, ...], Any]:
+        """For each group of events, the sum of its terms. Each basis function is traced once."""
+
+        @cache
+        def basis(is_scaled: bool, name: str, order: int) -> Any:
+            level = (scaled if is_scaled else levels)[name]
+            if is_scaled and level is levels[name]:
+                return basis(False, name, order)
+            if order == POWER_LAW:
+                return jnp.log(level)
+            if order > 1:
+                return basis(is_scaled, name, order - 1) * basis(is_scaled, name, 1)
+            centre = getattr(self, centre_name(name))
+            return 2 - 4 * centre / (level + centre)
+
+        terms: dict[tuple[str, ...], list[Any]] = {}
+        for size, term in zip(sizes, self.layout.departures, strict=True):
+            factors = (basis(term.events[0] in self.layout.scaled, *one) for one in term.orders)
+            terms.setdefault(term.events, []).append(reduce(operator.mul, factors, size))
+        return {events: summed(parts) for events, parts in terms.items()}
 
     def _sizes(self) -> list[Any]:
         pairs = [
@@ -99,17 +115,13 @@ class Flexible(Equations):
 
     def _constants(self) -> _Constants:
         alone: dict[str, Any] = dict.fromkeys(self.states, 0.0)
-        offsets: dict[tuple[str, ...], Any] = {}
         layout, capacity, sizes = self.layout, None, self._sizes()
         if layout.capacity and layout.crowded:
             of_data = getattr(self, DATA_CAPACITY)
             capacity = jnp.where(of_data > 0, of_data, getattr(self, layout.capacity))
             alone[layout.crowded] = capacity = self._finite(capacity)
         centres = {name: getattr(self, centre_name(name)) for name in self.states}
-        for size, term in zip(sizes, layout.departures, strict=True):
-            anchor = alone if term.events[0] in layout.scaled else centres
-            offsets[term.events] = offsets.get(term.events, 0) + size * self._shape(term, anchor)
-        return _Constants(sizes, offsets, capacity)
+        return _Constants(sizes, self._sums(sizes, centres, alone), capacity)
 
     @classmethod
     def from_vector(cls, vector: Any) -> Self:
@@ -128,12 +140,9 @@ class Flexible(Equations):
         if layout.capacity and layout.crowded:
             scale = capacity / self._finite(self.value_now(layout.capacity))
             scaled[layout.crowded] = levels[layout.crowded] * scale
-        totals = {events: -offset for events, offset in offsets.items()}
-        for size, term in zip(sizes, layout.departures, strict=True):
-            at = scaled if term.events[0] in layout.scaled else levels
-            totals[term.events] += size * self._shape(term, at)
         factors: dict[str, Any] = {}
-        for events, total in totals.items():
+        for events, total in self._sums(sizes, levels, scaled).items():
+            total -= offsets[events]
             factors |= {
                 name: factors[name] + total if name in factors else total for name in events
             }

@@ -20,6 +20,8 @@ from lvfit.series.trials import Trials
 
 SPARE_OBSERVATIONS = 4
 GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+Preparation = Callable[[Objective, np.ndarray], None]
+_compiled: set[Any] = set()  # The kinds of fit that this process has prepared for.
 
 
 def _waves(method: Method) -> dict[str, str]:
@@ -70,8 +72,14 @@ def _points(
         yield point
 
 
-def _compile_meanwhile(method: Method, objective: Objective, point: np.ndarray) -> None:
-    """The smaller kernels of a fit, while the likelihood's derivatives take their seconds."""
+def _compile_meanwhile(
+    method: Method, objective: Objective, point: np.ndarray, later: Preparation | None
+) -> None:
+    """The other kernels of a fit, while the likelihood's derivatives take their seconds."""
+    term = objective.terms[0]
+    if (kind := (term.pointwise, term.form, term.sources, term.length, not later)) in _compiled:
+        return
+    _compiled.add(kind)
     equations, values = method.equations, objective.values(point)
     calls: list[Callable[[], Any]] = [partial(warm_up, len(point)), partial(objective.value, point)]
     if equations.has_formula_for(method.options.vary):
@@ -80,10 +88,14 @@ def _compile_meanwhile(method: Method, objective: Objective, point: np.ndarray) 
     if method.noises:
         calls.append(partial(method.track, values, 0, 1.0))
     in_background(*calls)
+    if later:
+        in_background(partial(later, objective, point))
 
 
-def estimate(method: Method, trials: Trials | None) -> tuple[Optimum, StartCounts]:
-    """The best optimum, and how the starts fared."""
+def estimate(
+    method: Method, trials: Trials | None, later: Preparation | None = None
+) -> tuple[Optimum, StartCounts]:
+    """The best optimum, and how the starts fared. `later` compiles what is to follow."""
     objective, guesses = objective_for(method, trials)
     unknowns = sum(not unknown.penalised for unknown in objective.free)
     needed = unknowns + SPARE_OBSERVATIONS * bool(objective.free)
@@ -98,7 +110,7 @@ def estimate(method: Method, trials: Trials | None) -> tuple[Optimum, StartCount
         options = replace(method.options, fix=dict(objective.fixed))
         searched = build(replace(rough, data=sample, options=options), trials, first)
     searched = _with_signed_amplitudes(searched, waves := _waves(method))
-    _compile_meanwhile(method, searched, searched.point(first, inside=0.3))
+    _compile_meanwhile(method, searched, searched.point(first, inside=0.3), later)
     best, counts = method.search(searched, _points(searched, chain([first], guesses), method))
     point = best.point
     if searched is not objective:

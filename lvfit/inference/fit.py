@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -22,6 +23,7 @@ from lvfit.inference.design import Columns, Design, set_up
 from lvfit.inference.diagnostics.threshold import threshold
 from lvfit.inference.estimation import estimate
 from lvfit.inference.form.findings import Findings, findings, verdict_on
+from lvfit.inference.form.flexible_fit import compile_ahead
 from lvfit.inference.inputs import labels_of
 from lvfit.inference.likelihoods.assemble import chosen_method, prepared
 from lvfit.inference.likelihoods.method import Method
@@ -228,8 +230,9 @@ def fit(
         raise InputError(renamed(str(error))) from None
     notes = [*setup.notes, *chosen.data.notes, *notes]
 
+    later = None if assume_form else partial(compile_ahead, chosen, trials)
     with progress(f"fitting {equations.name}"):
-        optimum, starts = estimate(chosen, trials)
+        optimum, starts = estimate(chosen, trials, later)
         uncertainty, parameters = (
             Uncertainty(optimum),
             {u.name: Estimate() for u in optimum.objective.free},

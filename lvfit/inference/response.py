@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import chdtrc, ndtr, ndtri
 
 from lvfit.core.errors import InputError, valid_seed
 from lvfit.core.estimates import Estimate
@@ -39,7 +39,7 @@ def _dispersion_notes(fit: ResponseFit) -> list[str]:
     variance = mean * (1 - mean / trials.offered) if fit.noise in feeding.BINOMIAL_NOISES else mean
     freedom = len(trials) - len(set(fit.free) - {feeding.DISPERSION})
     pearson = ((trials.eaten - mean) ** 2 / np.maximum(variance, 1e-6)).sum()
-    if stats.chi2.sf(pearson, freedom) > 0.05:
+    if chdtrc(freedom, pearson) > 0.05:
         return []
     verdict = (
         "the intervals allow for that"
@@ -131,12 +131,8 @@ def _difference(
             fixed |= {names[old]: value for old, value in part.fixed.items()}
             values |= {names[old]: value for old, value in result.values.items()}
         objective = Objective(
-            terms,
-            list(unknowns.values()),
-            len(fit.trials) + len(base.trials),
-            fixed,
-            {"stride": min(fit.stride, base.stride)},
-        )
+            terms, list(unknowns.values()), len(fit.trials) + len(base.trials), fixed
+        ).with_settings(stride=min(fit.stride, base.stride))
         return objective, objective.point(values, inside=0.05)
 
     apart = Uncertainty(polish(*joint(None)), fit._robust)
@@ -145,7 +141,7 @@ def _difference(
     difference = of_parameters(apart.optimum.objective, pair, lambda v: (float(signs @ v), signs))
     critical = apart.critical_root(difference(apart.optimum.point)[1])
     root = np.sqrt(max(2 * (polish(*joint(name)).value - apart.optimum.value), 0))
-    p_value = 2 * stats.norm.sf(root / critical * stats.norm.ppf(0.975))
+    p_value = 2 * ndtr(-root / critical * ndtri(0.975))
     return Difference(name, label, base_label, apart.of_quantity(difference), float(p_value))
 
 

@@ -48,7 +48,10 @@ def _counted(ax: Axes, curve: dict[str, list[float]], along: str, label: str | N
 
 def _kill_rate(fit: Fit, prey: np.ndarray) -> np.ndarray:
     """Per predator, with the other states at their means."""
-    means = np.where(np.isnan(fit.data.means), fit.first_states[0], fit.data.means)
+    means = fit.data.means
+    means = (
+        np.where(np.isnan(means), fit.first_states[0], means) if np.isnan(means).any() else means
+    )
     (eaten, eater), state = fit.data.species[:2], dict(zip(fit.data.states, means, strict=True))
     model = fit.model.with_inputs(t=fit.data.runs[0].time[0])
 

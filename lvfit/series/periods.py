@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy import signal
 
 FEWEST_SAMPLES = 12
 CLEAR_PEAK = 0.1  # An autocorrelation.
@@ -26,8 +25,19 @@ def evenly_spaced(time: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarr
 
 def _covariance(leader: np.ndarray, follower: np.ndarray) -> np.ndarray:
     """At lags 0, 1, 2, ... of `follower` behind `leader`."""
-    products = signal.correlate(follower - follower.mean(), leader - leader.mean())
-    return products[len(leader) - 1 :] / len(leader)
+    size = 1 << (2 * len(leader)).bit_length()
+    first, second = (np.fft.rfft(values - values.mean(), size) for values in (leader, follower))
+    return np.fft.irfft(first.conj() * second)[: len(follower)] / len(leader)
+
+
+def _first_trough(values: np.ndarray) -> int | None:
+    """The first minimum below zero from which the values rise clearly before they go lower."""
+    is_minimum = (values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:]) & (values[1:-1] <= 0)
+    for at in 1 + np.flatnonzero(is_minimum):
+        is_lower = values[at:] < values[at]
+        if values[at : at + (is_lower.argmax() or len(values))].max() > values[at] + CLEAR_PEAK / 2:
+            return int(at)
+    return None
 
 
 def _summit(values: np.ndarray, at: int) -> float:
@@ -65,18 +75,18 @@ def swing_of(time: np.ndarray, counts: np.ndarray) -> Swing:
         return Swing()
     plain, of_logs = _covariance(values, values), _covariance(_logs(values), _logs(values))
     of_logs = of_logs / of_logs[0]  # Troughs show more clearly on this scale.
-    troughs = signal.find_peaks(-of_logs, height=0, prominence=CLEAR_PEAK / 2)[0]
-    period = 2 * _summit(-of_logs, troughs[0]) if len(troughs) else np.nan
-    if not period < 0.8 * len(values):
+    trough = _first_trough(of_logs)
+    if trough is None or not (period := 2 * _summit(-of_logs, trough)) < 0.8 * len(values):
         return Swing()
     first = int(0.6 * period)
     window = plain[first : int(1.6 * period) + 2]
     if 0 < window.argmax() < len(window) - 1 and window.max() > CLEAR_PEAK * plain[0]:
         period = _summit(plain, first + int(window.argmax()))
     if len(values) > MANY_CYCLES * period:  # Then the periodogram's peak is the sharper.
-        frequencies, power = signal.periodogram(_logs(values), nfft=8 * len(values))
+        frequencies = np.fft.rfftfreq(8 * len(values))
+        power = np.abs(np.fft.rfft(_logs(values) - _logs(values).mean(), 8 * len(values)))
         period = 1 / frequencies[np.argmax(power * (np.abs(frequencies * period - 1) < 0.25))]
-    depth, memory = -of_logs[troughs[0]], of_logs[1 : np.argmax(of_logs < 0)]
+    depth, memory = -of_logs[trough], of_logs[1 : np.argmax(of_logs < 0)]
     error = np.sqrt((1 + 2 * memory @ memory) / len(values))
     return Swing(period * spacing, len(values) / period, depth, depth / error)
 

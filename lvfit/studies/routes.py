@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from lvfit.agents.external.simulator import Simulator
+from lvfit.agents.interventions import IDLE
 from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import simulate
 from lvfit.assays import onset as pushing
@@ -68,6 +69,12 @@ def _runs_near_equilibrium(
         return simulate(world, steps, runs, first_run=first, **options)
     starts = held_at(world.species, ring(np.log(centre), np.full(2, REFIT_RADIUS), runs), 0)
     return simulate(world, steps, runs, first_run=first, interventions=starts, **options)
+
+
+def compile_wide_world(model: AgentModel, side: int, device: str) -> None:
+    """Take one step in it, so that the refit and the push test need not wait for the compiler."""
+    if side > 1 and (world := model.enlarged(side)):
+        simulate(world, 1, 2 * RING, interventions=[IDLE], device=device, workers=1)
 
 
 def _affordable_runs(series: xr.Dataset, wanted: float) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -16,6 +16,7 @@ from lvfit.assays import onset as pushing
 from lvfit.assays.feeding import feeding_trials
 from lvfit.core.errors import ComputationError, InputError, valid_seed, whole
 from lvfit.core.estimates import Threshold
+from lvfit.core.machine import in_threads
 from lvfit.core.progress import progress
 from lvfit.equations.models import Logistic, LotkaVolterra
 from lvfit.inference.fit import MOST_ROWS, fit
@@ -31,7 +32,8 @@ from lvfit.studies.result import HOLLING, Study, best_response
 from lvfit.studies.routes import Answer, scaled
 from lvfit.studies.theory import mean_field
 
-OTHER_RESPONSES = ("hassell-varley", "beddington")
+OTHER_RESPONSES = (f"{HOLLING}:hassell-varley", f"{HOLLING}:beddington")
+FORMS = (LotkaVolterra.name, Logistic.name, HOLLING, *OTHER_RESPONSES)
 ROUGH_PUSH, FINE_PUSH = 0.03, 0.015  # Relative errors: to test a fit, and to be the answer.
 SWING_SETTINGS = np.array([0.55, 0.7, 0.85, 1.0, 1.15, 1.3])  # As multiples of the threshold.
 
@@ -46,23 +48,65 @@ def _free_runs(
     return series.drop_vars(["prey_adjusted", "predator_adjusted"]).assign_attrs(interventions="[]")
 
 
-def _all_fits(series: xr.Dataset, seed: int) -> dict[str, Fit]:
-    """Holling's form with flexible rates and its checks, and the others as they are written."""
-    names = [LotkaVolterra.name, Logistic.name, HOLLING]
-    names += [f"{HOLLING}:{response}" for response in OTHER_RESPONSES]
-    fits: dict[str, Fit] = {}
-    with progress("fitting", len(names)) as advance:
-        for name in names:
-            is_main = name == HOLLING
-            fits[name] = fit(name, series, seed=seed, assume_form=not is_main, check=is_main)
-            if name.startswith(f"{HOLLING}:") and not fits[HOLLING].supported:
-                reason = "the checks that Holling's form failed apply to this form too"
-                verdict = Threshold(status="unsupported", reason=reason)
-                fits[name] = replace(
-                    fits[name], supported=False, threshold=verdict, threshold_assuming_form=verdict
-                )
-            advance(1)
-    return fits
+class _Findings(NamedTuple):
+    """Of one of the two lines of work that a study does side by side."""
+
+    fits: dict[str, Fit]
+    notes: list[str]
+    refit: routes.Refit | None = None
+    trials: ResponseFit | None = None
+
+
+def _is_enrichable(model: AgentModel) -> bool:
+    name = model.capacity_parameter
+    return name in model.declared and bool(np.isfinite(getattr(model, name)))
+
+
+def _has_season(holling: Fit) -> bool:
+    return any(not check["agrees"] for check in holling.checks if check["kind"] == "season")
+
+
+def _side(model: AgentModel, fitted: Fit) -> int:
+    return pushing.world_side(model, fitted.data.means, bool(fitted.series.attrs["has_traits"]))
+
+
+def _flexible_fits(model: AgentModel, series: xr.Dataset, seed: int, device: str) -> _Findings:
+    """Holling's form with flexible rates and its checks, here and then at the threshold."""
+    holling, refit, notes = fit(HOLLING, series, seed=seed, check=True), None, []
+    if holling.status != "converged":
+        raise ComputationError(f"the {HOLLING} fit to these runs did not converge")
+    if _is_enrichable(model) and not _has_season(holling):
+        try:
+            refit = routes.refit_at_threshold(model, holling, _side(model, holling), seed, device)
+        except InputError as error:
+            notes.append(f"Runs at the threshold allow no fit: {error}.")
+    return _Findings({HOLLING: holling}, notes, refit)
+
+
+def _other_fits(model: AgentModel, series: xr.Dataset, seed: int, device: str) -> _Findings:
+    """The other forms as they are written, the feeding trials, and any energy budget."""
+    as_written = partial(fit, series=series, seed=seed, assume_form=True, check=False)
+    fits, notes, trials = {LotkaVolterra.name: as_written(LotkaVolterra.name)}, [], None
+    if _is_enrichable(model):
+        routes.compile_wide_world(model, _side(model, fits[LotkaVolterra.name]), device)
+    fits |= {name: as_written(name) for name in (Logistic.name, *OTHER_RESPONSES)}
+    try:
+        trials = fit_response(feeding_trials(model, seed=seed, device=device), seed=seed)
+    except InputError as error:
+        notes.append(f"Feeding trials gave no response: {str(error).partition('; use')[0]}.")
+    if model.closure_equations:
+        try:
+            closed = fit_energy_budget(model, seed=seed, device=device)
+            fits[closed.name] = closed
+        except InputError as error:
+            notes.append(f"The energy budget could not be fitted: {error}.")
+    return _Findings(fits, notes, trials=trials)
+
+
+def _as_unsupported(other: Fit) -> Fit:
+    reason = "the checks that Holling's form failed apply to this form too"
+    verdict = Threshold(status="unsupported", reason=reason)
+    return replace(other, supported=False, threshold=verdict, threshold_assuming_form=verdict)
 
 
 def _kills_by_predators(runs: xr.Dataset, holling: Fit) -> dict[str, list[float]]:
@@ -138,54 +182,45 @@ def study(
         )
     series = _free_runs(model, steps, runs, seed, device)
 
-    fits = _all_fits(series, seed)
-    holling, best = fits[HOLLING], best_response(fits)
-    if holling.status != "converged":
-        raise ComputationError(f"the {HOLLING} fit to these runs did not converge")
+    with progress("fitting, and testing the fit at its threshold"):
+        main, others = in_threads(
+            lambda work: work(model, series, seed, device), (_flexible_fits, _other_fits)
+        )
+    holling, refit, trials = main.fits[HOLLING], main.refit, others.trials
+    fits = {name: (main.fits | others.fits)[name] for name in FORMS}
+    if not holling.supported:
+        fits |= {name: _as_unsupported(fits[name]) for name in OTHER_RESPONSES}
     notes += [note for note in holling.notes if note not in map(advice.described, holling.advice)]
-    if best is not holling:
+    if (best := best_response(fits)) is not holling:
         notes.append(
             f"Kills depend on the number of predators too: {best.name.partition(':')[2]} is the "
             "best of the named responses."
         )
+    notes += [*others.notes, *main.notes]
 
-    thresholds, trials, per_k = {}, None, 1 / model.capacity_scale
-    try:
-        trials = fit_response(feeding_trials(model, seed=seed, device=device), seed=seed)
-        if holling.supported and trials.status == "converged":
-            thresholds["trials, one predator"] = scaled(_from_trials(trials, holling), per_k)
-    except InputError as error:
-        notes.append(f"Feeding trials gave no response: {str(error).partition('; use')[0]}.")
+    thresholds, per_k = {}, 1 / model.capacity_scale
+    if holling.supported and trials and trials.status == "converged":
+        thresholds["trials, one predator"] = scaled(_from_trials(trials, holling), per_k)
     thresholds["fit"] = replace(scaled(holling.hopf(), per_k), parameter=capacity or "K")
-    fitted, refit, budget = Answer.by(routes.FIT, thresholds["fit"]), None, None
-    side = pushing.world_side(model, holling.data.means, bool(series.attrs["has_traits"]))
-    is_enrichable = capacity and np.isfinite(getattr(model, capacity))
-    has_season = any(not check["agrees"] for check in holling.checks if check["kind"] == "season")
-    if is_enrichable and not has_season:
-        try:
-            refit = routes.refit_at_threshold(model, holling, side, seed, device)
-        except InputError as error:
-            notes.append(f"Runs at the threshold allow no fit: {error}.")
+    fitted, budget = Answer.by(routes.FIT, thresholds["fit"]), None
     if refit:
         thresholds["refit at the threshold"] = refit.threshold
         fitted = Answer.by(routes.REFIT, refit.threshold)
-    if model.closure_equations:
-        try:
-            closed = fit_energy_budget(model, seed=seed, device=device)
-            fits[closed.name] = closed
-            thresholds[closed.name.replace("-", " ")] = budget = closed.hopf()
-        except InputError as error:
-            notes.append(f"The energy budget could not be fitted: {error}.")
+    for name in others.fits.keys() - FORMS:
+        fits[name] = others.fits[name]
+        thresholds[name.replace("-", " ")] = budget = fits[name].hopf()
 
     measured = None
-    vary = vary or (capacity if is_enrichable else budget.parameter if budget else None)
+    vary = vary or (capacity if _is_enrichable(model) else budget.parameter if budget else None)
     if onset and isinstance(model, Simulator):
         notes.append(f"The push test was left out: {refusal(model, 'it').partition(';')[0]}.")
-    elif onset and vary and has_season:
+    elif onset and vary and _has_season(holling):
         notes.append("The push test was left out: under a season there is no equilibrium to push.")
     elif onset and vary:
         hints = (one.estimate for one in (fitted, budget) if one and one.parameter == vary)
-        push = partial(_push_test, model, vary, seed=seed, side=side, device=device)
+        push = partial(
+            _push_test, model, vary, seed=seed, side=_side(model, holling), device=device
+        )
         measured = push(next(filter(None, hints), None), ROUGH_PUSH)
         is_needed = routes.best_supported(fitted, measured, None).route == routes.PUSH
         if is_needed and measured.estimate:

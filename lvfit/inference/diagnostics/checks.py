@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import gammainc, ndtr, pdtr, pdtrik
 
 from lvfit.core.errors import ComputationError
 from lvfit.core.estimates import Threshold
@@ -79,10 +79,10 @@ def _extinctions(runs: Sequence[Replicates]) -> Check:
     exposure = sum(np.isfinite(run.logs).any(axis=2).sum(axis=1) for run in runs)
     lost: Any = sum(run.lost.astype(int) for run in runs)
     expected = (lost[1:].sum() + 0.5) * exposure[0] / (exposure[1:].sum() + 1)  # type: ignore[index]
-    chance = min(stats.poisson.cdf(lost[0], expected), stats.poisson.sf(lost[0] - 1, expected))
+    chance = min(pdtr(lost[0], expected), gammainc(lost[0], expected))
     is_near = 1 / TOLERATED_HAZARD < (lost[0] + 0.5) / (expected + 0.5) < TOLERATED_HAZARD
-    numbers = (lost[0], expected, *stats.poisson.ppf([0.025, 0.975], expected))
-    agrees = is_near or chance > stats.norm.sf(BEYOND_CHANCE)
+    numbers = (lost[0], expected, *np.ceil(pdtrik([0.025, 0.975], expected)))
+    agrees = is_near or chance > ndtr(-BEYOND_CHANCE)
     return as_check("extinctions", "number of extinctions", numbers, agrees)
 
 

@@ -1,14 +1,12 @@
 """Whether the fitted populations cycle by themselves, or only because noise keeps them going."""
 
-import jax
-import jax.numpy as jnp
+from functools import partial
+
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from lvfit.core.devices import in_double_precision
-from lvfit.core.kernels import Kernel, kernel_for
-from lvfit.equations import roots, stability
+from lvfit.equations.crossing import instability_near
 from lvfit.equations.model import Equations
 from lvfit.inference.data import Data
 from lvfit.inference.uncertainty import quantities
@@ -22,27 +20,13 @@ LIMIT_CYCLE, NOISE_SUSTAINED, NO_CYCLES, UNDECIDED = (
 )
 
 
-@kernel_for
-def _instability_kernel(equations: type[Equations]) -> Kernel:
-    def instability(vector: Array, held: dict[str, Array], near: Array) -> tuple[Array, Array]:
-        model = equations.from_vector(vector).with_inputs(**held)
-        jacobian = jax.jacfwd(model.growth)(jnp.log(roots.equilibrium(model, near)))
-        return (stability.instability(jacobian),) * 2
-
-    return Kernel(jax.jacfwd(instability, has_aux=True), x64=True)
-
-
 def regime(model: Equations, uncertainty: Uncertainty) -> str:
     """From the profile interval of the equilibrium's damping ratio. Undecided if it holds zero."""
     values, near = model.eigenvalues(), model.equilibrium()
-    if values is None or abs(values[0].real) < 1e-9 * abs(values[0]):
+    if values is None or near is None or abs(values[0].real) < 1e-9 * abs(values[0]):
         return UNDECIDED
 
-    def at(vector: np.ndarray) -> tuple[float, np.ndarray]:
-        held = stability.as_arrays(model).held
-        gradient, value = _instability_kernel(type(model))(vector, held, near)
-        return float(value), np.asarray(gradient)
-
+    at = partial(instability_near, model, near=near)
     instability = quantities.of_parameters(uncertainty.optimum.objective, model.flat_names, at)
     centre = instability(uncertainty.optimum.point)[0]
     if uncertainty.end(instability, -1 if centre > 0 else 1, 0.0) is None:

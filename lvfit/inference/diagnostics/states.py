@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import stats
+from scipy.special import ndtri
 
 from lvfit.equations import stochastic
 from lvfit.equations.model import Equations
@@ -18,7 +18,7 @@ from lvfit.inference.runs import Run
 from lvfit.series import schema
 from lvfit.series.runs import Rows, joined
 
-Z95 = float(stats.norm.ppf(0.975))
+Z95 = float(ndtri(0.975))
 BAND_RUNS, BAND_TIMES = 500, 300
 
 

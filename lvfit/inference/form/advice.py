@@ -3,16 +3,13 @@
 from itertools import product
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from lvfit.core.estimates import Estimate, Threshold
-from lvfit.core.kernels import Kernel, kernel_for
 from lvfit.core.text import number
-from lvfit.equations.departures import Flexible, centre_name
+from lvfit.equations.departures import centre_name
 from lvfit.inference.form.flexible_fit import FlexibleFit
+from lvfit.inference.form.rates import log_rates
 from lvfit.inference.likelihoods.trials import suit_trials
 
 WIDE = 0.15  # A half-width, relative to the estimate.
@@ -24,15 +21,6 @@ EATEN = 100  # In a trial at the mean counts. It sets the duration.
 OVERDISPERSION = 0.1  # The relative sd beyond Poisson, which there doubles the variance.
 
 Plan = dict[str, Any]
-
-
-@kernel_for
-def _kills_kernel(equations: type[Flexible]) -> Kernel:
-    def log_kills(vector: Array, states: Array) -> tuple[Array, Array]:
-        model = equations.from_vector(vector)
-        return (jax.vmap(lambda one: jnp.log(model.rates(list(one))["kills"].rate))(states),) * 2
-
-    return Kernel(jax.jacfwd(log_kills, has_aux=True), x64=True)
 
 
 def _rounded(value: float) -> float:
@@ -71,10 +59,7 @@ class _Outlook:
         levels = [(n * prey, p * predator) for n, p in product(PREY_LEVELS, PREDATOR_LEVELS)]
         counts = np.vectorize(_rounded)([(prey, predator), *levels])
         order = [equations.species.index(name) for name in equations.states]
-        vector = np.array([values[name] for name in equations.flat_names], float)
-        slopes, logs = jax.device_get(_kills_kernel(equations)(vector, counts[:, order]))
-        slopes = np.nan_to_num(slopes.T, posinf=0, neginf=0)
-        scores = self.objective.by_coordinates(self.point, equations.flat_names, slopes).T
+        logs, scores = log_rates(self.fit, values, counts[:, order], self.point)["kills"]
         duration = float(f"{EATEN / np.exp(logs[0]):.2g}")
         weights = REPLICATES / (np.exp(-logs) / duration + OVERDISPERSION**2)
         gains = [w * np.outer(score, score) for w, score in zip(weights, scores, strict=True)]

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from lvfit.core.kernels import in_background
 from lvfit.equations.departures import DATA_CAPACITY, Flexible, Layout, centre_name, flexible
 from lvfit.equations.drivers import drivers_of
 from lvfit.equations.model import Equations
 from lvfit.inference.diagnostics.search import ThresholdSearch, centres_of
+from lvfit.inference.diagnostics.threshold import inverse_of
 from lvfit.inference.form.layout import closure_layout, layout_for
 from lvfit.inference.likelihoods.assemble import build, prior_term
 from lvfit.inference.likelihoods.method import Method, model_at
-from lvfit.inference.optimise.lbfgs import minimise
+from lvfit.inference.optimise.lbfgs import minimise, warm_up
 from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.optimise.search import ROUGHLY, Optimum, optimum_at, polish
 from lvfit.inference.optimise.unknowns import of_parameters
@@ -24,14 +26,16 @@ from lvfit.series.trials import Trials
 CORRECTIONS = 3  # Times that they are measured, each after a fit with the last.
 
 
-def _layout(method: Method, optimum: Optimum, centres: np.ndarray) -> Layout:
-    objective, equations = optimum.objective, method.equations
+def _layout(
+    method: Method, objective: Objective, values: Mapping[str, float], centres: np.ndarray
+) -> Layout:
+    equations = method.equations
     # A capacity matters if the threshold or a driver moves it.
     moved = {one.parameter for one in drivers_of(equations)}
     candidates = [method.options.vary]
     candidates += [n for n in equations.declared if moved and equations.in_form(n) in moved]  # type: ignore[attr-defined]
     candidates = [name for name in candidates if name in equations.declared]
-    inside = objective.values(objective.point(optimum.values, inside=0.3))
+    inside = objective.values(objective.point(values, inside=0.3))
     model = model_at(method.equations, inside, method.data.held).snapshot()
     if model.closure_error:
         return closure_layout(model, centres)
@@ -59,22 +63,50 @@ def _likelihood(
     else:
         levels = {f"level_{state}": c for state, c in zip(equations.states, centres, strict=True)}
         terms = list(build(method, trials, {**values, **levels}).terms)
-    terms = [replace(term, fixed=term.fixed | set(fixed)) for term in terms]
+    # An optional unknown keeps its derivative, so that one kernel serves with and without it.
+    constant = set(fixed) - {unknown.name for unknown in unknowns if unknown.optional}
+    terms = [replace(term, fixed=term.fixed | constant) for term in terms]
     return method, replace(of_form, terms=terms, unknowns=unknowns, fixed=fixed)
 
 
-def fitted(method: Method, trials: Trials | None, of_form: Optimum) -> "FlexibleFit":
-    """From the form's optimum, where every departure is zero."""
-    centres = centres_of(method, of_form.values)
-    layout = _layout(method, of_form, centres)
+def _start(
+    method: Method, of_form: Objective, values: dict[str, float]
+) -> tuple[Layout, dict[str, float]]:
+    """The form at these values, where every departure is zero."""
+    centres = centres_of(method, values)
+    layout = _layout(method, of_form, values, centres)
     equations = flexible(method.equations, layout)
-    values = of_form.values | equations.held_for(centres.tolist())
-    values |= dict.fromkeys(equations.coefficients, 0.0)
+    held = equations.held_for(centres.tolist())
+    return layout, values | held | dict.fromkeys(equations.coefficients, 0.0)
+
+
+def _guessed(objective: Objective, point: np.ndarray) -> Uncertainty:
+    return Uncertainty(Optimum(objective, point, 0.0, True, np.eye(len(point))))
+
+
+def compile_ahead(
+    method: Method, trials: Trials | None, of_form: Objective, guess: np.ndarray
+) -> None:
+    """Compile the flexible fit's kernels, if the form has a threshold near this guess."""
+    if not inverse_of(method, _guessed(of_form, guess))(guess)[1].any():
+        return
+    layout, values = _start(method, of_form, of_form.values(guess))
+    freed, objective = _likelihood(method, trials, of_form, layout, values)
+    point = objective.point(values, inside=0.1)
+    fit = FlexibleFit(freed, _guessed(objective, point))
+    in_background(partial(objective.slope, point))
+    objective.value(point)
+    warm_up(len(point))
+    fit.inverse_at(fit.values)
+
+
+def fitted(method: Method, trials: Trials | None, of_form: Optimum) -> "FlexibleFit":
+    layout, values = _start(method, of_form.objective, of_form.values)
     for turn in range(CORRECTIONS + 1):
         freed, objective = _likelihood(method, trials, of_form.objective, layout, values)
         point = minimise(objective, objective.point(values, inside=0.1), ROUGHLY).point
         values = objective.values(point)
-        if turn == CORRECTIONS or equations.closure_error:
+        if turn == CORRECTIONS or method.equations.closure_error:
             break
         method = replace(method, corrections=freed.measured_corrections(values))
         if not method.corrections:

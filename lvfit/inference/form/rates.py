@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, in_batches, kernel_for
 from lvfit.equations.departures import Flexible, centre_name
 from lvfit.inference.form.flexible_fit import FlexibleFit
 from lvfit.inference.likelihoods.events import TURNOVER, Events
@@ -33,16 +33,24 @@ def _log_rates_kernel(equations: type[Flexible]) -> Kernel:
 
         return (jax.vmap(at)(states, inputs),) * 2
 
-    return Kernel(jax.jacfwd(log_rates, has_aux=True), x64=True)
+    return Kernel(jax.jacfwd(log_rates, has_aux=True), x64=True, seldom=True)
 
 
-def _names(fit: FlexibleFit) -> list[str]:
-    return [*fit.equations.flat_names, *[TURNOVER] * (fit.method.tallied is not None)]
+def log_rates(
+    fit: FlexibleFit, values: Mapping[str, float], states: np.ndarray, point: np.ndarray
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each event's log rate at each row of `states`, and its gradient by the coordinates."""
+    names = [*fit.equations.flat_names, *[TURNOVER] * (fit.method.tallied is not None)]
+    vector = np.array([values[name] for name in names] + [0.0] * (fit.method.tallied is None))
+    held = {name: np.full(POINTS, value) for name, value in fit.method.data.held.items()}
+    kernel, objective = _log_rates_kernel(fit.equations), fit.uncertainty.optimum.objective
+    slopes, logs = in_batches(lambda some, _: kernel(vector, some, held), states, POINTS)
 
+    def gradient(event: str) -> np.ndarray:
+        by_values = np.nan_to_num(slopes[event][:, : len(names)].T, posinf=0, neginf=0)
+        return objective.by_coordinates(point, names, by_values).T
 
-def _vector(fit: FlexibleFit, values: Mapping[str, float]) -> np.ndarray:
-    vector = [values[name] for name in _names(fit)]
-    return np.array(vector + [0.0] * (fit.method.tallied is None), float)
+    return {event: (logs[event], gradient(event)) for event in logs}
 
 
 def _levels(fit: FlexibleFit, species: str) -> np.ndarray:
@@ -56,25 +64,20 @@ def _levels(fit: FlexibleFit, species: str) -> np.ndarray:
 
 def curves(fit: FlexibleFit, of_form: Mapping[str, float]) -> list[Curve]:
     """Each rate, per head, along each species, with the other states at their means."""
-    equations, uncertainty, names = fit.equations, fit.uncertainty, _names(fit)
-    optimum, values = uncertainty.optimum, fit.values
+    equations, uncertainty, values, found = fit.equations, fit.uncertainty, fit.values, []
     textbook = values | dict.fromkeys(equations.coefficients, 0.0) | dict(of_form)
-    held = {name: np.full(POINTS, value) for name, value in fit.method.data.held.items()}
-    kernel, found = _log_rates_kernel(equations), []
     for species in equations.species:
         states = np.tile([values[centre_name(name)] for name in equations.states], (POINTS, 1))
         states[:, equations.states.index(species)] = levels = _levels(fit, species)
-        slopes, learned = jax.device_get(kernel(_vector(fit, values), states, held))
-        plain = jax.device_get(kernel(_vector(fit, textbook), states, held))[1]
+        learned, plain = (
+            log_rates(fit, given, states, uncertainty.optimum.point) for given in (values, textbook)
+        )
         for event, actor in equations.layout.actors:
             heads = states[:, equations.states.index(actor)] if actor else 1.0
-            by_values = np.nan_to_num(slopes[event][:, : len(names)].T, posinf=0, neginf=0)
-            reach = uncertainty.wald_reach(
-                optimum.objective.by_coordinates(optimum.point, names, by_values).T
-            )
+            reach = uncertainty.wald_reach(learned[event][1])
             # On the scale of the square root, which still holds where a rate may be zero.
-            rate = np.exp(learned[event]) / heads
-            columns = {"form": np.exp(plain[event]) / heads, "estimate": rate}
+            rate = np.exp(learned[event][0]) / heads
+            columns = {"form": np.exp(plain[event][0]) / heads, "estimate": rate}
             columns |= {
                 "lower": rate * (1 - reach / 2).clip(0) ** 2,
                 "upper": rate * (1 + reach / 2) ** 2,

@@ -8,12 +8,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy import stats
 
 from lvfit.inference.data import Data
 from lvfit.inference.likelihoods import kalman, observations
 from lvfit.inference.likelihoods.method import Method, Parts
-from lvfit.inference.likelihoods.noise import COUNT_NOISES
+from lvfit.inference.likelihoods.noise import COUNT_NOISES, LOG_2PI
 from lvfit.inference.optimise.terms import Term
 from lvfit.inference.optimise.unknowns import Unknown
 
@@ -27,7 +26,8 @@ def _first_counts_density(data: Data) -> float:
     for values, first in zip(data.counts.T, firsts.T, strict=True):
         if (first > 0).any():
             logs, first = np.log(values[values > 0]), np.log(first[first > 0])
-            total += (stats.norm.logpdf(first, logs.mean(), max(logs.std(), 0.1)) - first).sum()
+            sd = max(logs.std(), 0.1)
+            total -= ((((first - logs.mean()) / sd) ** 2 + LOG_2PI) / 2 + np.log(sd) + first).sum()
     return total
 
 

@@ -7,10 +7,10 @@ first point that it lacks. That one is added, and the search is replayed.
 
 from typing import Any, NamedTuple, Protocol
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from lvfit.core.kernels import Kernel
 from lvfit.inference.optimise.objective import Slope
@@ -19,7 +19,7 @@ RESTART = 30  # Iterations before the preconditioner is renewed.
 LONGEST_STEP = 1.5
 MOST_TRIALS = 20
 MEMORY = 15
-SUFFICIENT_DECREASE = 1e-4
+SUFFICIENT_DECREASE, CURVATURE = 1e-4, 0.9  # Wolfe's conditions.
 
 
 class Problem(Protocol):
@@ -33,14 +33,18 @@ class Minimum(NamedTuple):
     converged: bool
 
 
-def _lbfgs_update(gradient: Array, memory: list[Array] | None, position: Array) -> Any:
-    """The direction and the memory, which starts as None."""
+def _lbfgs_update(gradient: Array, memory: Array, position: Array) -> Any:
+    """The direction, and optax's state as one vector. A blank state is all zeros."""
     import optax  # Only while tracing: it is slow to import.
 
     lbfgs = optax.scale_by_lbfgs(MEMORY)
-    blank, layout = jax.tree.flatten(lbfgs.init(position))
-    direction, state = lbfgs.update(gradient, jax.tree.unflatten(layout, memory or blank), position)
-    return direction, jax.tree.leaves(state)
+    blank, unravel = ravel_pytree(lbfgs.init(position))
+    direction, state = lbfgs.update(gradient, unravel(memory[: blank.size]), position)
+    return direction, memory.at[: blank.size].set(ravel_pytree(state)[0])
+
+
+def _blank_memory(length: int) -> np.ndarray:
+    return np.zeros((2 * MEMORY + 4) * length)
 
 
 def _next_trial(tried: Array, longest: Array) -> Array:
@@ -61,6 +65,7 @@ def _next_trial(tried: Array, longest: Array) -> Array:
         longest,
         increase_factor=4.0,
         slope_rtol=SUFFICIENT_DECREASE,
+        curv_rtol=CURVATURE,
         initial_guess_strategy="one",
     )
     zero = jnp.zeros(())
@@ -76,13 +81,13 @@ _step_length = Kernel(_next_trial, x64=True, scalar=True)
 def warm_up(size: int) -> None:
     """Compile the optimiser for this many unknowns."""
     zeros = np.zeros(_padded(size))
-    _direction(zeros, _direction(zeros, None, zeros)[1], zeros)
+    _direction(zeros, _blank_memory(len(zeros)), zeros)
     _step_length(np.zeros((MOST_TRIALS + 1, 3)), np.float64(1))
 
 
 def _padded(size: int) -> int:
     """Few distinct lengths, since each compiles anew."""
-    return -(-size // 16) * 16
+    return -(-size // 64) * 64
 
 
 def inverse_root(curvature: np.ndarray, floor: float) -> np.ndarray:
@@ -109,6 +114,8 @@ def _line_search(
             rate = unit * later.gradient @ step if np.isfinite(later.value) else 0.0
             tried[trial] = length, later.value - slope.value, rate
         has_failed = not tried[trial, 1] <= enough
+        if not has_failed and abs(tried[trial, 2]) <= -CURVATURE * descent:
+            break
         length = float(_step_length(tried, np.float64(longest / unit)))
         if not length > 0 or (np.abs(tried[:, 0] - length) <= 1e-12 * length).any():
             break
@@ -121,7 +128,7 @@ def _until_restart(
 ) -> tuple[np.ndarray, Slope, bool]:
     """Where the iterations ended, and whether that was because little more was to be gained."""
     size, length = len(point), _padded(len(point))
-    memory, position, small_gains = None, np.zeros(length), 0
+    memory, position, small_gains = _blank_memory(length), np.zeros(length), 0
     for iteration in range(RESTART):
         gradient = np.zeros(length)
         gradient[:size] = preconditioner.T @ slope.gradient

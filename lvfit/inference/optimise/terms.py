@@ -185,7 +185,7 @@ class Term:
         places = {group: index for index, group in enumerate(dict.fromkeys(groups))}
         return np.array([places[group] for group in groups], int)
 
-    @property
+    @cached_property
     def directions(self) -> int:
         return int(self._passes.max(initial=-1)) + 1
 
