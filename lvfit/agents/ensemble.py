@@ -26,6 +26,7 @@ SMALLEST_BUFFER = 1024
 WORKING_COPIES = 8  # A step's scratch arrays, as a multiple of the world's own size.
 CPU_GROUP = 8  # Runs in one call on a CPU: enough to hide the cost of the call.
 LARGEST_BATCH = 8192
+LARGE_WORLD = 2**19  # Bytes.
 
 
 class Stretch(NamedTuple):
@@ -63,7 +64,7 @@ def _bytes_of(worlds: World) -> int:
 
 
 def _working_bytes(world_bytes: float, runs: int = 1) -> float:
-    return runs * (WORKING_COPIES * world_bytes + 64 * STRETCH)
+    return runs * (WORKING_COPIES * world_bytes + 64 * max(STRETCH.values()))
 
 
 @lru_cache(maxsize=64)
@@ -121,7 +122,7 @@ class Ensemble:
         needed = _working_bytes(self.world_bytes)
         require_memory(needed, f"one world of {model.name}", "make it smaller")
         if hardware.form == "loop":
-            self.group_size = int(np.clip(2**19 // self.world_bytes, 1, CPU_GROUP))
+            self.group_size = int(np.clip(LARGE_WORLD // self.world_bytes, 1, CPU_GROUP))
         else:
             # Powers of two, since each size compiles anew, and padding a small batch is cheap.
             share = max(
@@ -185,10 +186,12 @@ class Ensemble:
     ) -> Iterator[Stretch]:
         """`rows` has the row of each world. Only the first `used` count."""
         advance, inputs = advancer(self.hardware.form), self._inputs(rows)
+        most = STRETCH[self.hardware.form]
+        brief = most // 4 if self.world_bytes > LARGE_WORLD else most  # So that progress shows.
         while done < stops[-1]:
-            length, controls = min(STRETCH, stops[bisect_right(stops, done)] - done), None
+            length, controls = min(brief, stops[bisect_right(stops, done)] - done), None
             if self._schedule.interventions:
-                controls = self._schedule.controls(rows, done + 1 + np.arange(STRETCH))
+                controls = self._schedule.controls(rows, done + 1 + np.arange(most))
             span = (np.int32(done), np.int32(length), np.arange(len(rows)) < used)
             needed = _working_bytes(_bytes_of(worlds) / len(rows), len(rows))
             if needed > self.hardware.memory and len(rows) > 1:

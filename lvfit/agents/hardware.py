@@ -1,6 +1,7 @@
 """Where an ensemble runs, and in which form."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from lvfit.agents.mistakes import explained
@@ -23,7 +24,7 @@ class Hardware:
         kind = "cpu" if first.platform == "cpu" else f"{first.platform}: {first.device_kind}"
         return kind if len(self.devices) == 1 else f"{len(self.devices)} x {kind}"
 
-    @property
+    @cached_property
     def memory(self) -> int:
         """Bytes that the worlds on one device may take up."""
         statistics = self.devices[0].memory_stats() or {}

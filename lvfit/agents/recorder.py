@@ -42,5 +42,8 @@ class Recorder:
             self._column(self.states, name, values)[rows, first : first + kept.shape[1]] = kept
         for name, values in record.tallies.items():
             column = self._column(self.tallies, name, values)
-            sums = values if every_step else np.add.reduceat(values, opens, 1, column.dtype)
-            column[rows, first : first + len(opens)] += sums
+            if len(self.recorded) == self.recorded[-1] + 1:  # Adding would touch each page twice.
+                column[rows, first : first + len(opens)] = values
+            else:
+                sums = np.add.reduceat(values, opens, 1, column.dtype)
+                column[rows, first : first + len(opens)] += sums

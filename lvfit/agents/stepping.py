@@ -22,7 +22,8 @@ from lvfit.core.kernels import Kernel, as_one_call, kernel_for
 from lvfit.series.schema import predation_tallies
 
 FORMS: dict[str, type[Form]] = {"loop": LoopForm, "array": ArrayForm}
-STRETCH = 256  # Most steps in one call. It is fixed so that a new run length does not recompile.
+# Most steps in one call. It is fixed so that a new run length does not recompile.
+STRETCH = {"loop": 1024, "array": 256}
 
 
 class Record(NamedTuple):
@@ -162,6 +163,6 @@ def advancer(form_name: str) -> Kernel:
     form = FORMS[form_name]
 
     def advance(first: Array, steps: Array, *by_run: Any) -> tuple[World, Record]:
-        return form.over_runs(partial(run_steps, form, STRETCH, first, steps), by_run)[1:]
+        return form.over_runs(partial(run_steps, form, STRETCH[form_name], first, steps), by_run)[1:]
 
     return Kernel(advance, x64=False, scalar=form is LoopForm)
