@@ -15,6 +15,7 @@ from lvfit.agents.engine import Animal, Engine, pick
 from lvfit.agents.population import Population
 from lvfit.agents.vectors import Vector, either
 
+NARROWEST = 10  # Of a cell. The number of cells must be known before the radius is.
 FAR = np.finfo(np.float32).max
 
 
@@ -36,31 +37,33 @@ class Seeker(NamedTuple):
 class CellList:
     """Finds the animals within `radius` of a point at a cost that does not grow with the area.
 
-    Cells are at least two radii wide, so a circle reaches only four. With `spread` each animal
-    is listed in its four and a search reads one cell, which suits many searches. Without it an
-    animal is listed once and a search reads four.
+    With `spread`, cells are a radius wide, each animal is listed in the nine about it, and a
+    search reads one, which suits many searches. Without it, cells are two radii wide, an animal is
+    listed once, and a search reads the four that a circle can reach.
     """
 
     def __init__(
         self, engine: Engine, size: float, animals: Population, radius: Any, spread: bool
     ) -> None:
-        most = int(np.clip(size // 16, 2, 2048))
-        # In an arena under four radii wide, the four cells are all that there are.
-        self._across = jnp.clip(jnp.floor(size / (2 * radius)), 2, most).astype(jnp.int32)
-        self._per_metre = self._across / jnp.float32(size)
+        most = int(np.clip(size // (NARROWEST if spread else 2 * NARROWEST), 2, 2048))
+        # In a small arena, the four cells are all that there are.
+        across = jnp.clip(jnp.floor(size / radius / (1 if spread else 2)), 2, most)
+        self._across, self._per_metre = across.astype(jnp.int32), across / jnp.float32(size)
         self._positions, self._radius, self._spread = animals.position, radius, spread
+        self._row = most + 2 * spread  # Spread cells have a border, so that all nine exist.
+        about = np.add.outer(self._row * np.arange(3), np.arange(3)).ravel().astype(np.int32)
 
-        def cells_of(_: Array, located: tuple[Vector, Array]) -> Array:
-            position, alive = located
-            if not spread:
-                return jnp.where(alive, self._cell(position), most**2)
-            corners = self._corner(self._cell(position, 0.5), jnp.arange(4, dtype=jnp.int32))
-            return jnp.where(alive, corners, most**2)
+        def cell_of(_: Array, located: tuple[Vector, Array]) -> Array:
+            return jnp.where(located[1], self._cell(located[0]), self._row**2)
 
-        located = (animals.position, animals.alive)
-        cells = engine.form.apply(cells_of, animals.capacity, animals.length, located).reshape(-1)
-        entries = animals.length * (4 if spread else 1)
-        self._last, self._before = engine.form.link(most**2, cells, entries)
+        def nine(_: Array, cell: Array) -> Array:
+            return jnp.minimum(cell + about, self._row**2)
+
+        slots = (animals.capacity, animals.length)
+        cells = engine.form.apply(cell_of, *slots, (animals.position, animals.alive))
+        cells = engine.form.apply(nine, *slots, cells).reshape(-1) if spread else cells
+        entries = animals.length * (9 if spread else 1)
+        self._last, self._before = engine.form.link(self._row**2, cells, entries)
 
     def _cell(self, point: Vector, shift: float = 0) -> Array:
         last = self._across - (2 if shift else 1)
@@ -68,16 +71,17 @@ class CellList:
             jnp.clip((along * self._per_metre - shift).astype(jnp.int32), 0, last)
             for along in (point.x, point.y)
         )
-        return row * self._across + column
+        return row * self._row + column
 
     def _corner(self, first: Array, corner: Array) -> Array:
-        return first + (corner & 1) + (corner >> 1) * self._across
+        return first + (corner & 1) + (corner >> 1) * self._row
 
     def seekers(self, engine: Engine, animals: Population, looks: Array) -> Seeker:
         """Cells are found in a pass of their own, which vectorises as a search cannot."""
 
         def first_cell(animal: Animal, _: Draws, looking: Array) -> Array:
-            return jnp.where(looking, self._cell(animal.position, 0 if self._spread else 0.5), -1)
+            cell = self._cell(animal.position, 0 if self._spread else 0.5)
+            return jnp.where(looking, cell + (self._row + 1) * self._spread, -1)
 
         return Seeker(animals.position, engine.each(animals, first_cell, looks))
 
@@ -87,7 +91,11 @@ class CellList:
 
         def next_entry(state: tuple[Array, Any]) -> tuple[Array, Any]:
             entry, carry = state
-            slot = entry >> 2 if self._spread else entry
+            slot = (
+                lax.div(entry.astype(jnp.uint32), np.uint32(9)).astype(jnp.int32)
+                if self._spread
+                else entry
+            )
             offset = pick(self._positions, slot) - point
             in_range = offset.squared_length <= self._radius**2
             return pick(self._before, entry), visit(carry, slot, offset, in_range)

@@ -163,6 +163,8 @@ def advancer(form_name: str) -> Kernel:
     form = FORMS[form_name]
 
     def advance(first: Array, steps: Array, *by_run: Any) -> tuple[World, Record]:
-        return form.over_runs(partial(run_steps, form, STRETCH[form_name], first, steps), by_run)[1:]
+        return form.over_runs(partial(run_steps, form, STRETCH[form_name], first, steps), by_run)[
+            1:
+        ]
 
     return Kernel(advance, x64=False, scalar=form is LoopForm)

@@ -22,6 +22,7 @@ class Doubling(lvfit.AgentModel):
         return world._replace(prey=engine.breed(world.prey, breeds)[0]), {}
 
 
+@pytest.mark.slow
 def test_a_batch_that_outgrows_the_memory_is_split(monkeypatch):
     expected, batches = lvfit.simulate(Doubling, 11, 7, form="loop", device="cpu"), set()
 

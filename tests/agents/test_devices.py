@@ -13,6 +13,7 @@ needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX finds
 
 
 @pytest.mark.parametrize("form", ["loop", "array"])
+@pytest.mark.slow
 def test_work_spreads_over_all_local_devices(form, tmp_path):
     script = f"""
 import lvfit

@@ -38,6 +38,7 @@ def run(*plan, steps=100, **parameters):
     return lvfit.simulate(Herds(**parameters), steps, 12, interventions=plan)
 
 
+@pytest.mark.slow
 def test_cohesion_gathers_alignment_lines_up_and_separation_spaces_out():
     none = {"cohesion": 0, "alignment": 0, "separation": 0}
     loose = worlds("prey", 150, **none)
@@ -88,6 +89,7 @@ def test_hunger_rises_without_food_and_then_kills():
     assert survival == pytest.approx((1 - Herds().predator_starvation) ** 10, abs=0.1)
 
 
+@pytest.mark.slow
 def test_an_emptied_square_lies_fallow_and_then_regrows():
     model = Herds(food_growth_delay=7, food_growth_rate=0.1)
     food = np.array(
@@ -102,6 +104,7 @@ def test_an_emptied_square_lies_fallow_and_then_regrows():
         assert food[step + 1 : step + 9, square] == pytest.approx([0] * 7 + [0.1])
 
 
+@pytest.mark.slow
 def test_the_protocol_finds_values_near_the_papers():
     found = {
         name: estimate.estimate

@@ -82,6 +82,7 @@ def test_rules_that_one_kernel_cannot_hold_still_run():
     assert (np.diff(counts[:6]) < 0).all() and counts[5] == 0
 
 
+@pytest.mark.slow
 def test_litters_may_hold_several_young():
     class Twins(Drifters):
         def rule(self, prey, engine):
@@ -98,6 +99,7 @@ def test_litters_may_hold_several_young():
 
 
 @pytest.mark.parametrize("form", ["loop", "array"])
+@pytest.mark.slow
 def test_one_flag_stands_for_everyone_and_spares_the_young(form):
     class Annuals(Drifters):
         def rule(self, prey, engine):
@@ -133,6 +135,7 @@ def test_a_rule_draws_the_same_numbers_whatever_else_it_computes():
     assert plain["prey_deaths"].sum() > 100 and plain.equals(runs(jnp.log))
 
 
+@pytest.mark.slow
 def test_the_manuals_model_passes_check_study_and_measure(cli, tmp_path):
     text = re.search(r"```python\n(.*?)```", (ROOT / "docs/own-agents.md").read_text(), re.DOTALL)[
         1

@@ -39,6 +39,7 @@ def searches(form, most_pairs):
 
 @pytest.mark.parametrize(("form", "most_pairs"), [("loop", 0), ("array", 0), ("array", SLOTS**2)])
 @given(st.integers(0, 100), st.integers(0, 100), st.floats(0.5, 150), st.integers(0, 999))
+@pytest.mark.slow
 def test_cell_lists_agree_with_a_plain_loop_over_all_pairs(
     form, most_pairs, hunters, prey, radius, seed
 ):
@@ -77,6 +78,7 @@ def steppe_runs():
     )
 
 
+@pytest.mark.slow
 def test_the_steppe_matches_an_independent_simulator(steppe_runs):
     late = steppe_runs[["prey", "predator"]].isel(time=slice(365, None, 5))
     counts = late.where((late["prey"] > 0) & (late["predator"] > 0)).to_dataarray().values
@@ -90,6 +92,7 @@ def test_the_steppe_matches_an_independent_simulator(steppe_runs):
     assert steppe_runs["extinction_time"].count() <= 9
 
 
+@pytest.mark.slow
 def test_the_steppes_tallies_give_the_reference_response(steppe_runs):
     fit = lvfit.fit(lvfit.RosenzweigMacArthur, steppe_runs, intervals=False)
     assert [
@@ -113,6 +116,7 @@ def test_lone_wolves_attack_less_than_wolves_in_company():
     assert many.values["a"] == pytest.approx(0.44, rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_steppes_two_forms_agree_in_distribution():
     plan = [lvfit.stop_births("prey", start=10**6)]
     loop = lvfit.simulate(Steppe(), 120, 200, seed=1, interventions=plan)

@@ -23,12 +23,14 @@ def test_seeds_beyond_32_bits_differ():
     assert not first["prey"].equals(second["prey"])
 
 
+@pytest.mark.slow
 def test_a_full_buffer_grows_and_changes_nothing():
     tight = lvfit.simulate(WolfSheep(), 300, 3, buffer=220)
     assert tight["prey"].max() > 2 * 220
     assert tight.equals(lvfit.simulate(WolfSheep(), 300, 3))
 
 
+@pytest.mark.slow
 def test_rounding_does_not_depend_on_the_buffers():
     usual, roomy = (lvfit.simulate(lvfit.Steppe(), 1500, 4, buffer=n) for n in (None, 300_000))
     assert usual.equals(roomy)

@@ -32,6 +32,7 @@ def test_an_early_ctrl_c_stops_the_command(tmp_path, delay):
         assert process.wait(30) == 130 and process.stderr.read().strip() == b"lvfit: interrupted"
 
 
+@pytest.mark.slow
 def test_a_truncated_cache_entry_is_mended_without_a_word(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     first = run(*SOLVE, LVFIT_CACHE=str(tmp_path))

@@ -74,6 +74,7 @@ def test_a_chemostat_conserves_its_nutrient():
     assert nutrient + model.quota * (prey + predator / model.e) == pytest.approx(80, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_two_like_prey_act_as_one():
     alike = {"r2": 1, "K2": 500, "c": 1, "c2": 1, "a2": 0.02}
     prey, predator, other = lvfit.solve(lvfit.TwoPrey(**alike), (100, 20, 50), 30).end

@@ -68,6 +68,7 @@ class Forced(lvfit.Equations):
         }
 
 
+@pytest.mark.slow
 def test_time_and_covariates_reach_both_solvers_and_many_weights_get_a_gradient():
     times, rain = np.array([2, 3, 4.5, 6]), np.array([0.0, 1, -1, 0])
 

@@ -29,6 +29,7 @@ def dose_fit(tanks):
     return lvfit.fit(RM, tanks, effect={"K": "log(medium)"}, vary="medium", intervals=False)
 
 
+@pytest.mark.slow
 def test_a_threshold_in_the_doses_own_units(dose_fit, tmp_path):
     found, p = dose_fit.hopf(), dose_fit.values
     assert found.parameter == "medium" and found.covers(worlds.DOSE_THRESHOLD)
@@ -41,6 +42,7 @@ def test_a_threshold_in_the_doses_own_units(dose_fit, tmp_path):
     assert str(again) == str(dose_fit) and again.swings()["value"].tolist() == [60, 90, 130, 180]
 
 
+@pytest.mark.slow
 def test_the_datas_own_names_are_shown(dose_fit):
     assert "carrying capacity, in cells/ml" in str(dose_fit)
     assert "observation error of Rotifers" in str(dose_fit)
@@ -144,6 +146,7 @@ def test_labels_share_forward_passes_without_changing_the_gradient():
     assert objective.slope(point).gradient == pytest.approx(differences, rel=1e-5, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_season_is_found_at_its_phase_and_an_absent_one_is_not():
     fit = lvfit.fit(RM, worlds.with_season(2, 20), season=["r", "m"], **QUICK)
     found = {

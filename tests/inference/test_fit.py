@@ -44,6 +44,7 @@ def test_plain_least_squares_on_lynx_and_hare(pelts):
 
 
 @methods
+@pytest.mark.slow
 def test_lynx_and_hare_leave_the_threshold_unidentified(pelts, method):
     fit = lvfit.fit(RosenzweigMacArthur, pelts, method=method, assume_form=method == "trajectory")
     hopf = fit.hopf()
@@ -57,6 +58,7 @@ def test_lynx_and_hare_leave_the_threshold_unidentified(pelts, method):
 
 
 @methods
+@pytest.mark.slow
 def test_noise_free_data_give_back_their_parameters(orbit, method):
     assert rates(lvfit.fit(LotkaVolterra, orbit, method=method)) == pytest.approx(LV0, rel=1e-4)
 
@@ -69,6 +71,7 @@ def test_noise_free_data_give_back_their_parameters(orbit, method):
         (1.7e9 + 30 * np.arange(51), 1 / 30, 1e6),
     ],
 )
+@pytest.mark.slow
 def test_labels_and_units_do_not_change_a_fit(orbit, time, speed, unit):
     fit = lvfit.fit(LotkaVolterra, (orbit * unit).assign_coords(time=time), intervals=False)
     expected = {
@@ -79,6 +82,7 @@ def test_labels_and_units_do_not_change_a_fit(orbit, time, speed, unit):
 
 
 @methods
+@pytest.mark.slow
 def test_species_seen_at_alternate_times(orbit, method):
     even = orbit["time"] % 2 == 0
     fit = lvfit.fit(
@@ -92,6 +96,7 @@ def test_species_seen_at_alternate_times(orbit, method):
 
 
 @methods
+@pytest.mark.slow
 def test_prey_alone_identify_only_a_product(orbit, method):
     fit = lvfit.fit(LotkaVolterra, orbit[["prey"]], method=method)
     assert fit.parameters["beta"] == lvfit.Estimate(None, 0, None)
@@ -101,6 +106,7 @@ def test_prey_alone_identify_only_a_product(orbit, method):
     )
 
 
+@pytest.mark.slow
 def test_a_start_that_cannot_be_integrated_fails_alone(orbit):
     objective = lvfit.fit(
         LotkaVolterra, orbit, method="trajectory", intervals=False
@@ -183,6 +189,7 @@ def test_without_saturation_the_threshold_is_unidentified_or_none():
     assert fixed.values["a"] == pytest.approx(0.32, rel=0.02)
 
 
+@pytest.mark.slow
 def test_equations_that_do_not_describe_the_data_are_unsupported():
     runs = lvfit.simulate(lvfit.WolfSheep(), 1000, 6, seed=1).drop_attrs()
     for series in (runs, runs[["prey", "predator"]].isel(run=[0, 1])):
@@ -208,6 +215,7 @@ def test_runs_are_used_up_to_extinction_and_up_to_the_cap():
     assert lvfit.fit("logistic", runs, intervals=False).observations == 5 * usable.sum()
 
 
+@pytest.mark.slow
 def test_sampled_zeros_are_no_extinction():
     true = monthly(lvfit.simulate(WellMixed(K=2400, a=0.064), 3600, 3))
     sampled = true.map(lambda n: n.copy(data=np.random.default_rng(1).poisson(n / 100)))
@@ -217,6 +225,7 @@ def test_sampled_zeros_are_no_extinction():
     assert fit.model.equilibrium()[0] == pytest.approx(8.9, rel=0.2)
 
 
+@pytest.mark.slow
 def test_trials_identify_a_threshold_that_counts_cannot():
     """In a large world the swings are too small to show how the response bends."""
     model, alone, joint = WellMixed().enlarged(5), [], []
@@ -232,6 +241,7 @@ def test_trials_identify_a_threshold_that_counts_cannot():
     assert sum(result.status == "found" and result.covers(25 * 534.7) for result in joint) >= 3
 
 
+@pytest.mark.slow
 def test_kill_tallies_sharpen_a_fit_of_counts():
     runs = lvfit.simulate(WellMixed(), 3600, 2, seed=2, every=30)
     counts, joint = (

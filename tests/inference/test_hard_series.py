@@ -6,6 +6,7 @@ import pytest
 import lvfit
 
 
+@pytest.mark.slow
 def test_one_outlying_step_leaves_a_variance_its_bounds():
     runs = lvfit.simulate(lvfit.WolfSheep(), 200, 1)
     prey, predator = (runs[name].values[0] * 1.0 for name in ("prey", "predator"))

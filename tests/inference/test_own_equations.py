@@ -5,6 +5,8 @@ import lvfit
 from examples.food_chain import FoodChain
 from lvfit import event, parameter
 
+pytestmark = pytest.mark.slow
+
 
 class Restated(lvfit.Equations):
     """Rosenzweig-MacArthur under other names, with no defaults and no help."""

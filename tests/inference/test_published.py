@@ -5,6 +5,8 @@ import pytest
 
 import lvfit
 
+pytestmark = pytest.mark.slow
+
 MODELS = ("lotka-volterra", "logistic", "rosenzweig-macarthur")
 TRAJECTORY = {
     "assume_form": True,

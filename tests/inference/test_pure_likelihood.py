@@ -33,6 +33,7 @@ def assert_gradient_matches_differences(function, point):
 
 
 @pytest.mark.parametrize("method", ["events", "filter", "trajectory"])
+@pytest.mark.slow
 def test_each_gradient_matches_differences(method, mixed_runs, pelts):
     series = mixed_runs.isel(run=[0, 1]) if method == "events" else pelts
     function = lvfit.log_likelihood(RosenzweigMacArthur, series, method=method)
@@ -60,11 +61,13 @@ class Bent(LotkaVolterra):
         return super().events(prey, predator) | {"prey_births": event(growth * prey, prey=1)}
 
 
+@pytest.mark.slow
 def test_the_filter_takes_reverse_mode_for_many_weights(pelts):
     function = lvfit.log_likelihood(Bent, pelts)
     assert_gradient_matches_differences(function, function.start | {"bend": np.full(36, 0.01)})
 
 
+@pytest.mark.slow
 def test_a_fit_with_a_penalised_array(pelts, tmp_path):
     options = {"method": "trajectory", "intervals": False, "check": False}
     plain = lvfit.fit(LotkaVolterra, pelts, **options)
@@ -82,6 +85,7 @@ def test_a_fit_with_a_penalised_array(pelts, tmp_path):
     assert lvfit.read(fit.save(tmp_path / "a.nc"), equations=Bent).model == fit.model
 
 
+@pytest.mark.slow
 def test_the_neural_example_finds_the_threshold():
     assert len((EXAMPLES / "neural_response.py").read_text().splitlines()) < 40
     model = runpy.run_path(str(EXAMPLES / "neural_response.py"))["model"]
@@ -132,6 +136,7 @@ def weather():
 
 
 @pytest.mark.parametrize("method", ["events", "filter", "trajectory"])
+@pytest.mark.slow
 def test_time_and_covariates_reach_every_likelihood(weather, method):
     table = weather if method == "events" else weather.iloc[::50, :4]
     fit = lvfit.fit(Weather, table, method=method, intervals=False, check=False)

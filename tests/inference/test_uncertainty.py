@@ -60,6 +60,7 @@ def test_the_posterior_of_a_poisson_rate_is_a_gamma(poisson_fit):
     assert [draws.mean(), draws.std()] == pytest.approx([exact.mean(), exact.std()], abs=0.004)
 
 
+@pytest.mark.slow
 def test_the_lynx_hare_posterior_has_the_published_means(pelts):
     pytest.importorskip("blackjax")
     by_pair = {
@@ -88,6 +89,7 @@ def test_the_lynx_hare_posterior_has_the_published_means(pelts):
     assert table["r_hat"].max() < 1.02
 
 
+@pytest.mark.slow
 def test_bootstrap_and_profile_agree_on_the_threshold():
     runs = lvfit.simulate(lvfit.WellMixed(K=500).enlarged(3), 800, 16)
     fit = lvfit.fit("rosenzweig-macarthur", runs, intervals=False, check=False)
@@ -126,6 +128,7 @@ def test_a_saved_fit_opens_whole_and_still_works(pelts, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth_in_a_short_calibration():
     found = lvfit.calibrate(
         lvfit.WellMixed(), 20, seed=7, runs=2, check=False, assume_form=True
@@ -134,6 +137,7 @@ def test_intervals_cover_the_truth_in_a_short_calibration():
     assert found["coverage"] >= 0.8 and abs(found["bias"]) < 0.06
 
 
+@pytest.mark.slow
 def test_a_fit_can_calibrate_its_own_design(mixed_runs):
     fit = lvfit.fit(
         "rosenzweig-macarthur",

@@ -86,6 +86,7 @@ def test_where_works_on_either_format(tmp_path, name, where):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_memory_stays_within_15_times_the_file(tmp_path):
     random, rows = np.random.default_rng(0), 800_000
     columns = {"run": np.arange(rows) // 8000, "step": np.arange(rows) % 8000}

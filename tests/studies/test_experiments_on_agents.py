@@ -43,6 +43,7 @@ def test_bad_searches_are_refused(vary, between, cause):
         lvfit.onset(WellMixed(h=0), vary, between)
 
 
+@pytest.mark.slow
 def test_a_true_model_passes_validation_and_a_wrong_one_fails(mixed_runs, mixed_fit):
     held_out = lvfit.simulate(WellMixed(), runs=24, seed=9)
     checked = lvfit.validate(mixed_fit, held_out)

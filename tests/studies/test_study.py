@@ -8,6 +8,8 @@ import lvfit
 from lvfit.assays.onset import Onset
 from lvfit.studies.routes import Answer, best_supported
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_study_finds_a_known_threshold_and_writes_its_report(cli, tmp_path):
     status, study, _ = cli(

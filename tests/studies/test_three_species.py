@@ -8,6 +8,8 @@ import lvfit
 from examples.heronry import Heronry
 from examples.heronry_equations import Chain
 
+pytestmark = pytest.mark.slow
+
 TRUTH = Chain(r=0.05, K=2e5, a=2.5e-6, h=5, e=0.15, m=0.012, b=4e-7, f=1, c=1.4e-6)
 
 

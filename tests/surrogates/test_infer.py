@@ -47,6 +47,7 @@ def test_a_forecast_has_the_spread_of_the_process(posterior):
     assert len(lvfit.plot.posterior(posterior, found).axes) == 6 + 2
 
 
+@pytest.mark.slow
 def test_data_unlike_the_model_are_unsupported(posterior, table, folder):
     cycling = table.assign(prey=table["prey"] * np.exp(np.sin(table["step"] / 2)))
     found = lvfit.infer(scatter, cycling, UNKNOWN, out=folder)

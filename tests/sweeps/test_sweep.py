@@ -97,6 +97,7 @@ def test_maps_show_the_paradox_of_enrichment(undisturbed):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_an_interrupted_sweep_resumes_bit_for_bit(undisturbed, tmp_path, start, how):
     random = np.random.default_rng(int(how))
     for count in (2, 7):
@@ -113,6 +114,7 @@ def test_an_interrupted_sweep_resumes_bit_for_bit(undisturbed, tmp_path, start, 
     )
 
 
+@pytest.mark.slow
 def test_two_processes_can_share_a_folder(undisturbed, tmp_path, start):
     assert [process.wait(200) for process in (start(), start())] == [0, 0]
     assert contents(tmp_path) == contents(undisturbed.folder)
@@ -145,6 +147,7 @@ def test_a_full_disk_and_a_damaged_piece_are_named_and_mended(undisturbed, tmp_p
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_extends_but_refuses_any_other_change(undisturbed, tmp_path):
     sweep(tmp_path, runs=20)
     assert sweep(tmp_path).reused == 6 and contents(tmp_path) == contents(undisturbed.folder)
@@ -194,6 +197,7 @@ class Mine(lvfit.WellMixed):
 """
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_sweep_of_an_own_model_though_a_worker_dies(
     undisturbed, tmp_path, start
 ):
