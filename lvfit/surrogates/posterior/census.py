@@ -120,7 +120,7 @@ def census_of(series: xr.Dataset, model: AgentModel) -> Census:
     if len(steps) > MOST_TIMES:
         notes.append(f"Used one in {-(-len(steps) // MOST_TIMES)} of the {len(steps):,} times.")
         steps = steps[:: -(-len(steps) // MOST_TIMES)]
-    seen_counts = np.full((len(runs), len(steps), len(species)), np.nan, np.float32)
-    for index, (own, (_, values)) in enumerate(zip(each, runs, strict=True)):
-        seen_counts[index, np.isin(steps, own)] = values[np.isin(own, steps)]
-    return Census(steps, seen_counts, species, [*schema.notes(series), *notes], pace)
+    counts = np.full((len(runs), len(steps), len(species)), np.nan, np.float32)
+    for index, (own, (_, seen)) in enumerate(zip(each, runs, strict=True)):
+        counts[index, np.isin(steps, own)] = seen[np.isin(own, steps)]
+    return Census(steps, counts, species, [*schema.notes(series), *notes], pace)
