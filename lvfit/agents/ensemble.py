@@ -63,10 +63,6 @@ def _bytes_of(worlds: World) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(worlds))
 
 
-def _working_bytes(world_bytes: float, runs: int = 1) -> float:
-    return runs * (WORKING_COPIES * world_bytes + 64 * max(STRETCH.values()))
-
-
 @lru_cache(maxsize=64)
 def _world_shapes(structure: Any, leaves: tuple[Any, ...], capacities: tuple[int, ...]) -> World:
     model, counts = structure.unflatten(leaves), np.zeros(len(capacities), np.int32)
@@ -119,7 +115,7 @@ class Ensemble:
             )
             world = shapes(self._capacities)
         self.world_bytes, self.has_traits = _bytes_of(world), any(self._capacities)
-        needed = _working_bytes(self.world_bytes)
+        needed = self._working_bytes(self.world_bytes)
         require_memory(needed, f"one world of {model.name}", "make it smaller")
         if hardware.form == "loop":
             self.group_size = int(np.clip(LARGE_WORLD // self.world_bytes, 1, CPU_GROUP))
@@ -143,11 +139,14 @@ class Ensemble:
             capacities.append(size if population.traits else 0)
         return tuple(capacities)
 
+    def _working_bytes(self, world_bytes: float, runs: int = 1) -> float:
+        return runs * (WORKING_COPIES * world_bytes + 64 * STRETCH[self.hardware.form])
+
     def _inputs(self, rows: np.ndarray) -> tuple[AgentModel, np.ndarray]:
         return jax.tree.map(lambda values: values[rows], self._models), self._keys[rows]
 
     def threads_that_fit(self, threads: int) -> int:
-        fitting = self.hardware.memory // _working_bytes(self.world_bytes, self.group_size)
+        fitting = self.hardware.memory // self._working_bytes(self.world_bytes, self.group_size)
         return int(max(1, min(threads, fitting)))
 
     def unfold(self, rows: np.ndarray, stops: Sequence[int], device: Any) -> Iterator[Stretch]:
@@ -193,7 +192,7 @@ class Ensemble:
             if self._schedule.interventions:
                 controls = self._schedule.controls(rows, done + 1 + np.arange(most))
             span = (np.int32(done), np.int32(length), np.arange(len(rows)) < used)
-            needed = _working_bytes(_bytes_of(worlds) / len(rows), len(rows))
+            needed = self._working_bytes(_bytes_of(worlds) / len(rows), len(rows))
             if needed > self.hardware.memory and len(rows) > 1:
                 break
             try:
@@ -228,7 +227,7 @@ class Ensemble:
                 continue
             capacity = _buffer_for(2 * needed, self.hardware.form)
             size = _bytes_of(worlds) / len(population.count) * capacity / (population.capacity or 1)
-            fits = needed <= MOST_ANIMALS and _working_bytes(size) <= self.hardware.memory
+            fits = needed <= MOST_ANIMALS and self._working_bytes(size) <= self.hardware.memory
             if not population.traits or not fits:
                 raise ComputationError(
                     f"in {self._example.name} the {self._example.species[index]} population grew "
