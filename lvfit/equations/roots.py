@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from lvfit.core.derivatives import with_64_bits
 from lvfit.core.errors import choose
 from lvfit.equations.dynamics import Dynamics
+from lvfit.equations.elimination import determinant, inverse
 
 MOST_ITERATIONS = 100
 STAGES = 20  # Of the way from one set of parameters to another.
@@ -27,7 +28,7 @@ def _newton(
     def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         done, point, _ = carry
         jacobian, value = jax.jacfwd(lambda at: (residual(at),) * 2, has_aux=True)(point)
-        change = jnp.linalg.solve(jacobian, value)
+        change = inverse(jacobian) @ value
         length = jnp.abs(change).max()
         return done + 1, point - change / jnp.maximum(1, 2 * length), length
 
@@ -43,7 +44,7 @@ def _root(residual: Callable[[Array], Array], guess: Array) -> Array:
         return jnp.where(length < 1e-8, point, jnp.nan)
 
     def solve_linear(linear: Callable[[Array], Array], target: Array) -> Array:
-        return jnp.linalg.solve(jax.jacfwd(linear)(jnp.zeros_like(target)), target)
+        return inverse(jax.jacfwd(linear)(jnp.zeros_like(target))) @ target
 
     return lax.custom_root(residual, lax.stop_gradient(guess), solve, solve_linear)
 
@@ -73,7 +74,7 @@ def _pair_sums(jacobian: Array) -> Array:
     def wedge(a: Any, b: Any) -> Any:
         return a[np.ix_(p, p)] * b[np.ix_(q, q)] - a[np.ix_(p, q)] * b[np.ix_(q, p)]
 
-    return jnp.linalg.det(wedge(jacobian, eye) + wedge(eye, jacobian))
+    return determinant(wedge(jacobian, eye) + wedge(eye, jacobian))
 
 
 def _hopf_conditions(model: Dynamics, parameter: str, unit: Array, point: Array) -> Array:
@@ -100,7 +101,7 @@ def hopf_point_from(model: Dynamics, parameter: str, known: Dynamics, point: Any
         return value
     # Two real eigenvalues can also add up to zero.
     jacobian = jax.jacfwd(model.with_values(**{parameter: value}).growth)(state)
-    return value * jnp.where(jnp.linalg.det(lax.stop_gradient(jacobian)) > 0, 1, jnp.nan)
+    return value * jnp.where(determinant(lax.stop_gradient(jacobian)) > 0, 1, jnp.nan)
 
 
 def hopf_threshold(

@@ -11,6 +11,7 @@ from scipy import integrate, linalg
 import lvfit
 from examples.food_chain import FoodChain
 from lvfit import RosenzweigMacArthur, event
+from lvfit.equations.elimination import determinant, inverse
 
 MODEL, TIMES = RosenzweigMacArthur(), np.array([0, 3.0, 40])
 
@@ -139,6 +140,27 @@ def test_implicit_derivatives_match_the_closed_forms():
 def test_a_tracer_is_sent_to_the_pure_function(call, instead):
     with pytest.raises(lvfit.InputError, match=f"use lvfit.{instead}"):
         jax.jit(call)(500.0)
+
+
+@pytest.mark.parametrize("size", [1, 2, 6])
+def test_elimination_agrees_with_scipy(size):
+    matrices = np.random.default_rng(size).normal(size=(50, size, size))
+    np.testing.assert_allclose(jax.vmap(inverse)(matrices), np.linalg.inv(matrices), rtol=1e-8)
+    expected = [linalg.det(matrix) for matrix in matrices]
+    np.testing.assert_allclose(jax.vmap(determinant)(matrices), expected, rtol=1e-10)
+
+
+def test_a_singular_matrix_has_no_inverse_but_its_determinant_has_cofactors():
+    matrix = jnp.array([[1.0, 2], [2, 4]])
+    assert np.isnan(inverse(matrix)).all()
+    np.testing.assert_allclose(jax.grad(determinant)(matrix), [[4, -2], [-2, 1]])
+
+
+def test_a_batch_of_thresholds_makes_no_calls_that_can_deadlock():
+    def threshold(m):
+        return lvfit.hopf_threshold(lvfit.FoodChain(m=m))
+
+    assert "lapack" not in jax.jit(jax.vmap(jax.grad(threshold))).lower(np.ones(4)).as_text()
 
 
 def test_32_bits_are_refused_inside_a_transformation():
