@@ -1,13 +1,10 @@
-"""The cost of gradients, of values for each run, of ragged series, and against another checkout.
+"""The cost of gradients, of values for each run, and of ragged series.
 
-Run on an idle Linux machine: python experiments/benchmark_core.py [--against FOLDER] [--sites].
+Run on an idle Linux machine: python experiments/benchmark_core.py [--sites].
 """
 
 import argparse
-import os
 import runpy
-import subprocess
-import sys
 import tempfile
 import time
 import timeit
@@ -21,11 +18,6 @@ from benchmark_agents import peak_gigabytes, timed
 import lvfit
 
 ROOT = Path(__file__).parent.parent
-ENGINE = """
-import sys; sys.path.append({folder!r})
-import lvfit, benchmark_agents as b
-print(b.timed(lvfit.WolfSheep(), 1000, 48)["cpu"], b.timed(lvfit.Steppe(), 7300, 6)["cpu"])
-"""
 
 
 def gradients() -> None:
@@ -73,36 +65,11 @@ def sites() -> None:
         print(f"1,000 sites: {peak_gigabytes(code):.2f} GB, {time.perf_counter() - began:.0f} s")
 
 
-def costs(checkout: Path) -> list[float]:
-    """Of the two engines, and of a default fit from an empty cache and from a full one."""
-    with tempfile.TemporaryDirectory() as cache:
-        options = {"cwd": checkout, "stderr": subprocess.DEVNULL}
-        options["env"] = os.environ | {"PYTHONPATH": str(checkout), "LVFIT_CACHE": cache}
-        script = ENGINE.format(folder=str(checkout / "experiments"))
-        found = list(
-            map(float, subprocess.check_output([sys.executable, "-c", script], **options).split())
-        )
-        for _ in range(2):
-            began = time.perf_counter()
-            subprocess.check_output(
-                [sys.executable, "-m", "lvfit", "fit", "examples/lynx_hare.csv"], **options
-            )
-            found.append(time.perf_counter() - began)
-    return found
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--against", type=Path, help="compare with the lvfit in this folder instead"
-    )
     parser.add_argument("--sites", action="store_true", help="fit 1,000 sites instead")
     options = parser.parse_args()
-    if options.against:
-        names = ("wolf-sheep, ns", "steppe, ns", "a cold fit, s", "a cached fit, s")
-        for name, ours, theirs in zip(names, costs(ROOT), costs(options.against), strict=True):
-            print(f"{name}: {ours:.1f} against {theirs:.1f}, or {ours / theirs:.2f} times")
-    elif options.sites:
+    if options.sites:
         sites()
     else:
         gradients()
