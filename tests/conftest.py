@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -20,6 +21,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("MPLBACKEND", "agg")
+gc.set_threshold(200_000)  # As the command does: tracing makes many small objects.
 
 ROOT = Path(__file__).parent.parent
 PELTS = ROOT / "examples" / "lynx_hare.csv"
