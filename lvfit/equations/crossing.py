@@ -17,6 +17,7 @@ from lvfit.equations.stability import instability
 
 REACH = float(np.log(100))  # Of the search, along its axis.
 STEP = 0.15
+EXACT, ON_THE_WAY = 1e-7, 0.01  # Newton's last step, in logs. The error left is about its square.
 OTHER_STARTS = (-0.7, 0.7, -1.5, 1.5)  # Along the axis, if nothing coexists at the first.
 
 
@@ -115,7 +116,9 @@ class Crossing:
         how = np.array([origin, unit, self.step, self.steps, (*names, name).index(name)], float)
         return lambda given: np.asarray(kernel(given, held, how))
 
-    def solved(self, vector: np.ndarray, place: np.ndarray, to_crossing: bool) -> Point | None:
+    def solved(
+        self, vector: np.ndarray, place: np.ndarray, to_crossing: bool, tolerance: float = EXACT
+    ) -> Point | None:
         """By Newton's method. None if it fails, or ends on a saddle."""
         size, place = len(place), place.copy()
         free = size - (not to_crossing)
@@ -128,18 +131,22 @@ class Crossing:
                 step = np.linalg.solve(slopes[:free, :free], values[:free])
             except np.linalg.LinAlgError:
                 return None
-            place[:free] -= step / max(1, 2 * np.abs(step).max())
-            if np.abs(step).max() < 1e-7:
+            longest = np.abs(step).max()
+            place[:free] -= step / max(1, 2 * longest)
+            if longest < tolerance:
                 # A forced orbit may lose stability in a fold, where the determinant is zero.
                 is_saddle = np.linalg.det(-jacobian) <= (-1e-5 if self.steps and to_crossing else 0)
-                return None if is_saddle else Point(place, values[-1], np.nan_to_num(slopes))
+                slopes = slopes if np.isfinite(slopes).all() else np.nan_to_num(slopes)
+                unstable = values[-1] - slopes[-1, :free] @ step
+                return None if is_saddle else Point(place, unstable, slopes)
         return None
 
     def _walk(self, vector: np.ndarray, here: Point, side: int) -> tuple[Point, bool]:
         """The first crossing on this side, or else the equilibrium that comes nearest to one."""
         nearest, step = here, STEP
         while step > STEP / 20 and abs(here.place[-1] - self.start[-1]) < REACH:
-            ahead = self.solved(vector, here.place + side * step * here.tangent(), False)
+            guess = here.place + side * step * here.tangent()
+            ahead = self.solved(vector, guess, False, ON_THE_WAY)
             if ahead and ahead.instability * here.instability > 0:
                 here, step = ahead, min(2 * step, 2 * STEP)
                 nearest = min(nearest, here, key=lambda point: abs(point.instability))
@@ -150,7 +157,7 @@ class Crossing:
             if found and abs(found.place[-1] - here.place[-1]) < 1.5 * step:
                 return found, True
             step /= 2
-        return nearest, False
+        return self.solved(vector, nearest.place, False) or nearest, False
 
     def search(self, vector: np.ndarray) -> tuple[Point | None, bool]:
         """The crossing nearest the start and True, or the nearest miss and False."""
