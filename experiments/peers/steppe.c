@@ -114,7 +114,7 @@ int main(int argc, char **argv) {
         move(a, threat ? 18 : 9);
       }
       list(&cells, deer, n, 0);
-      int pack = p, herd = n;
+      int pack = p, herd = n, kills = 0;
       for (Animal *a = wolves; a < wolves + pack; a++) {
         Animal *target = a->feeding ? NULL : nearest(&cells, deer, a, 14, 0);
         if (a->feeding) a->feeding--;
@@ -122,21 +122,26 @@ int main(int argc, char **argv) {
         else {
           face(a, target->x - a->x, target->y - a->y), a->x = target->x, a->y = target->y;
           if (next() & 1) {
-            target->gone = 1, a->feeding = 5;
+            target->gone = 1, a->feeding = 5, kills++;
             if ((pool += CUB) >= 1) pool -= 1, wolves[p++] = born_at(a->x, a->y);
           }
         }
         a->gone = uniform() < DEATH;
       }
-#define TILE(a) (clamp(a->y / 300, tiles - 1) * tiles + clamp(a->x / 300, tiles - 1))
+#define TILE(a) (tiles == 1 ? 0 : clamp(a->y / 300, tiles - 1) * tiles + clamp(a->x / 300, tiles - 1))
       for (int t = 0; t < tiles * tiles; t++) crowd[t] = 0;
-      for (Animal *a = deer; a < deer + herd; a++) crowd[TILE(a)] += !a->gone;
+      if (tiles == 1) crowd[0] = herd - kills;
+      else for (Animal *a = deer; a < deer + herd; a++) crowd[TILE(a)] += !a->gone;
+      for (int t = 0; t < tiles * tiles; t++) crowd[t] = ceilf(BIRTH / CAPACITY * 0x1p24f * crowd[t]);
+      int kept = 0;
       for (Animal *a = deer; a < deer + herd; a++) {
         uint64_t word = next();
-        if (!a->gone && (word >> 40) < BIRTH * 0x1p24f) deer[n++] = born_at(a->x, a->y);
-        a->gone |= (word & 0xFFFFFF) < BIRTH / CAPACITY * 0x1p24f * crowd[TILE(a)];
+        if (a->gone) continue;
+        if ((word >> 40) < (int)(BIRTH * 0x1p24f)) deer[n++] = born_at(a->x, a->y);
+        if ((int)(word & 0xFFFFFF) >= crowd[TILE(a)]) deer[kept++] = *a;
       }
-      n = close_gaps(deer, n), p = close_gaps(wolves, p);
+      for (int young = herd; young < n; young++) deer[kept++] = deer[young];
+      n = kept, p = close_gaps(wolves, p);
     }
   }
   double seconds = (double)(clock() - began) / CLOCKS_PER_SEC, records = (double)atoi(argv[1]) * days;
