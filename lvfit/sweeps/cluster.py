@@ -57,6 +57,7 @@ def _distribute(
         math.inf,
     )
     running: dict[Any, Piece] = {}
+    patience = RESTART_SECONDS
     try:
         if not client.nthreads():
             say("Waiting for the cluster's first worker.")
@@ -78,7 +79,14 @@ def _distribute(
             with suppress(TimeoutError), client.as_current():
                 distributed.wait(list(running), timeout=1, return_when="FIRST_COMPLETED")
             for future in [future for future in running if future.done()]:
-                yield running.pop(future), future.result()
+                try:
+                    result = future.result(timeout=patience)
+                except TimeoutError:  # It is lost with its worker, or slow to arrive.
+                    if future.status == "error":
+                        raise
+                    patience *= 2
+                    break
+                yield running.pop(future), result
     except (distributed.KilledWorker, distributed.CancelledError, OSError) as error:
         raise ComputationError(
             f"the cluster failed ({type(error).__name__}); finished pieces are safe, and the same "

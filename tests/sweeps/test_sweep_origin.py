@@ -132,8 +132,15 @@ def test_a_cluster_that_loses_its_last_worker_says_so(own_model, tmp_path, monke
         dashboard_address=None,
         scheduler_kwargs=local,
     ) as workers:
-        write = Store.write
-        monkeypatch.setattr(Store, "write", lambda *given: (write(*given), workers.scale(0)))
+        write, wait = Store.write, distributed.wait
+
+        def write_and_lose_the_worker(*given):
+            write(*given)
+            workers.sync(next(iter(workers.workers.values())).close)
+
+        # So a second piece is finished, and is lost with the worker before it is fetched.
+        monkeypatch.setattr(distributed, "wait", lambda futures, **_: wait(futures))
+        monkeypatch.setattr(Store, "write", write_and_lose_the_worker)
         with pytest.raises(lvfit.ComputationError, match="no workers left"):
             swept(
                 own_model(),
