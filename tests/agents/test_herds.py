@@ -50,6 +50,7 @@ def test_cohesion_gathers_alignment_lines_up_and_separation_spaces_out():
     )
 
 
+@pytest.mark.slow
 def test_predators_form_packs_and_packs_kill_more():
     assert neighbours(worlds("predator", 40), 16) > 1.3 * neighbours(
         worlds("predator", 40, pack_cohesion=0), 16

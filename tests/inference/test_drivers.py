@@ -53,6 +53,7 @@ def test_the_datas_own_names_are_shown(dose_fit):
     assert figure.axes[3].get_ylabel() == "Algae (cells/ml)"
 
 
+@pytest.mark.slow
 def test_a_forecast_under_a_harvest(dose_fit, cli, tmp_path):
     file, scenario = dose_fit.save(tmp_path / "fit.nc"), tmp_path / "future.csv"
     scenario.write_text("year,medium\n21,60\n22,60\n")

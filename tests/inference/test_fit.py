@@ -197,6 +197,7 @@ def test_equations_that_do_not_describe_the_data_are_unsupported():
         assert (hopf.status, hopf.estimate) == ("unsupported", None)
 
 
+@pytest.mark.slow
 def test_one_trajectory_through_noisy_runs_gives_no_confident_threshold(mixed_runs):
     fit = lvfit.fit(
         RosenzweigMacArthur,

@@ -94,6 +94,7 @@ def test_more_data_give_about_the_promised_interval(fit, tallies):
     assert 1 / found.lower - 1 / found.upper == pytest.approx(promised, rel=0.3)
 
 
+@pytest.mark.slow
 def test_counts_alone_also_free_the_form():
     world = WORLDS["theta 2"]
     fit = fitted(monthly(world.tallies(1.2 * world.threshold, 0, runs=4), 0))
@@ -120,6 +121,7 @@ def test_regular_events_are_taken_at_the_midpoint():
 
 
 @pytest.mark.parametrize("unit", ["year", "time"])
+@pytest.mark.slow
 def test_a_missed_season_is_unsupported(unit):
     world, random, state, rows = World(), np.random.default_rng(0), np.array([430, 70]), []
     for day in range(12 * 365):

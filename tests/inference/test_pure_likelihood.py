@@ -229,6 +229,7 @@ def test_a_ragged_series_is_the_same_data_as_its_grid(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_a_thousand_sites_with_their_own_times_stay_small(tmp_path):
     sites(1000, 40).to_csv(tmp_path / "sites.csv", index=False)
     script = f"""

@@ -13,6 +13,7 @@ def ishigami(steps, seed, *, x1=0.0, x2=0.0, x3=0.0):
     return {"prey": prey, "predator": np.full(steps + 1, x1 < 1)}
 
 
+@pytest.mark.slow
 def test_indices_match_the_ishigami_functions_closed_form():
     def whole_mean(run):
         return run["prey"].values.mean()

@@ -30,6 +30,7 @@ def posterior(table, folder):
     return lvfit.infer(scatter, table, UNKNOWN, simulations=4000, out=folder)
 
 
+@pytest.mark.slow
 def test_the_posterior_matches_the_conjugate_one(posterior, table):
     logs, draws = np.log(table["prey"].dropna()), np.log(posterior.draws["level"])
     error = 0.2 / np.sqrt(len(logs))
@@ -40,6 +41,7 @@ def test_the_posterior_matches_the_conjugate_one(posterior, table):
     assert (posterior.predicted["prey"].isnull().all("draw")[0] == (np.arange(30) % 7 == 3)).all()
 
 
+@pytest.mark.slow
 def test_a_forecast_has_the_spread_of_the_process(posterior):
     found = posterior.forecast([31, 35])
     width = np.log(found["prey_upper"] / found["prey_lower"]).values
