@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 
+import pandas as pd
 import xarray as xr
 
 from lvfit.core.errors import InputError
@@ -57,7 +58,12 @@ def named(series: xr.Dataset, wanted: str) -> str:
 def numbers(series: xr.Dataset, wanted: str) -> xr.DataArray:
     values = series[named(series, wanted)]
     if values.dtype.kind not in "iufb":
-        raise InputError(f"the column {wanted!r} must hold numbers; for labels use `differ=`")
+        cells = pd.Series(values.values.ravel()).dropna().astype(str)
+        texts = cells[pd.to_numeric(cells, errors="coerce").isna() & (cells != "")]
+        example = f", not {texts.iloc[0]!r}" if len(texts) else ""
+        raise InputError(
+            f"the column {wanted!r} must hold numbers{example}; for labels use `differ=`"
+        )
     return values.astype(float)
 
 
