@@ -109,6 +109,7 @@ class Restated(RosenzweigMacArthur):
         return super().events(prey, predator)
 
 
+@pytest.mark.slow
 def test_implicit_derivatives_match_the_closed_forms():
     def both(kind):
         def of(h):

@@ -130,6 +130,7 @@ def test_tallies_give_the_true_parameters_and_threshold(mixed_fit):
     assert mixed_fit.regime() == "noise-sustained cycles"
 
 
+@pytest.mark.slow
 def test_counts_with_error_give_the_threshold_by_the_filter(mixed_runs):
     fit = lvfit.fit(
         RosenzweigMacArthur, monthly(mixed_runs, 0.1), intervals=False, assume_form=True
