@@ -187,7 +187,11 @@ def test_files_of_one_treatment_each_are_one_series(tmp_path):
         ),
         ({"x": range(25)}, {"effect": "m=log(x)"}, "'x' holds 0, which has no log"),
         ({"x": ["a"] * 23 + ["b"] * 2}, {"differ": "K=x"}, "level 'b' of 'x' has 2 usable rows"),
-        ({"x": ["a", "b"] * 12 + ["a"]}, {"effect": "K=x"}, "numbers, not 'a'; for labels"),
+        (
+            {"x": ["a", "b"] * 12 + ["a"]},
+            {"effect": "K=x"},
+            "must hold numbers, not 'a'; for labels",
+        ),
         ({"x": [0, 9000] + [0] * 23}, {"removed": "prey=x"}, "'x' removes 9000 .* more than the"),
         ({"x": [0, np.nan] + [5] * 23}, {"removed": "prey=x"}, "'x' is empty at time 0.08"),
         ({"year": range(25)}, {"season": "r"}, "same time of the season"),
