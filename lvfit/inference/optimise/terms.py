@@ -51,6 +51,11 @@ def padded_length(rows: int) -> int:
     return length
 
 
+def _fast_width(directions: int) -> int:
+    """Even up to 16 and odd beyond: XLA's CPU code for the others is up to four times slower."""
+    return directions + directions % 2 if directions <= BATCH else directions | 1
+
+
 def padded(columns: Any, length: int) -> Any:
     def pad(column: np.ndarray) -> np.ndarray:
         return np.pad(column, [(0, length - len(column))] + [(0, 0)] * (column.ndim - 1), "edge")
@@ -193,7 +198,7 @@ class Term:
     def _seeds(self) -> list[np.ndarray]:
         """The directions of the forward passes, in the batches that a kernel takes."""
         size = self.directions
-        width = BATCH if self.has_many_unknowns else size
+        width = BATCH if self.has_many_unknowns else _fast_width(size) if self.scalar else size
         return [np.eye(width, size, start)[:, self._passes] for start in range(0, size, width)]
 
     @cached_property
@@ -278,7 +283,7 @@ class Term:
 
         first, *rest = map(along, self._seeds)
         if not (self.has_many_unknowns or self.exclusive):
-            return first
+            return first[:, : 1 + self.directions]
         found = np.concatenate([first, *(part[:, 1:] for part in rest)], axis=1)
         found = found[:, np.append(0, 1 + self._passes)]
         for place, name in enumerate(self.varying, 1):
