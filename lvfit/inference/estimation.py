@@ -81,16 +81,16 @@ def _compile_meanwhile(
         return
     _compiled.add(kind)
     equations, values = method.equations, objective.values(point)
-    # What comes later takes longest, so it has the spare core until the derivatives are ready.
-    calls: list[Callable[[], Any]] = [partial(objective.slope, point)] if later else []
-    calls += [partial(warm_up, len(point)), partial(objective.value, point)]
+    calls: list[Callable[[], Any]] = [partial(warm_up, len(point)), partial(objective.value, point)]
     if equations.has_formula_for(method.options.vary):
         model = model_at(equations, values, method.data.held)
         calls += [model.hopf, model.eigenvalues]
     last = [partial(method.track, values, 0, 1.0)] if method.noises else []
-    if later:
+    if later:  # It takes longest, so it has the spare core until the derivatives are ready.
         in_background(partial(later, objective, point), *last)
-    in_background(*calls, *([] if later else last))
+        in_background(partial(objective.slope, point), *calls)
+    else:
+        in_background(*calls, *last)
 
 
 def estimate(

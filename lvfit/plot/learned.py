@@ -67,7 +67,7 @@ def draw(fit: Fit, curves: Sequence[Curve], axs: Sequence[Axes]) -> None:
             marks = np.nanquantile(counts, np.linspace(0.01, 0.99, RUG), method="nearest")
             ax.plot(marks, np.full(RUG, 0.02), "|", color=GREY, transform=ax.get_xaxis_transform())
         ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
-        finish(ax, curve["along"], f"per {curve['per']}" if curve["per"] else "rate")
+        finish(ax, curve["along"], f"per capita ({curve['per']})" if curve["per"] else "rate")
         in_own_words(ax, fit.series)
         mark = ": departs" * ((curve["event"], curve["along"]) in departs)
         event = Vocabulary(fit.series)(curve["event"].replace("_", " "))
