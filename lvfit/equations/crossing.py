@@ -173,6 +173,12 @@ class Crossing:
             ),
         )
 
+    def is_unstable_below(self, vector: np.ndarray, coordinate: float, lowest: float) -> bool:
+        """Whether an equilibrium near the start's states, on any branch, is unstable there."""
+        places = (np.append(self.start[:-1], at) for at in np.arange(coordinate, lowest, -2 * STEP))
+        points = (self.solved(vector, place, False, ON_THE_WAY) for place in places)
+        return any(point and point.instability > 0 for point in points)
+
     def near(self, vector: np.ndarray, known: Point | None) -> tuple[Point | None, bool]:
         """`search`, but quick if Newton's method finds a crossing like a `known` one."""
         found = known and self.solved(vector, known.place, True)

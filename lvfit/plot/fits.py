@@ -34,7 +34,7 @@ from lvfit.series.runs import first_runs
 from lvfit.series.variables import Vocabulary
 
 RATES_A_ROW = 5
-CUT_OFF = -1.92  # Of the log-likelihood, for 95%.
+EXACT_CUT_OFF = -1.92  # Of the log-likelihood, for 95%.
 PROPER_NAMES = {"rosenzweig-macarthur": "Rosenzweig–MacArthur", "lotka-volterra": "Lotka–Volterra"}
 
 
@@ -54,7 +54,9 @@ def profile(fit: Fit, *, ax: Axes | None = None) -> Axes:
         heights = fit.profile(label, np.linspace(low, high, 7))
         heights -= max(heights.max(), -fit.uncertainty.optimum.value)
     ax.plot(heights.index, heights, "o-", ms=4, color=INK if fit.supported else GREY)
-    ax.axhline(CUT_OFF, color=GREY, lw=0.8, ls="--", label="95%, if the likelihood is exact")
+    cut_off = heights.attrs.get("cut_off", EXACT_CUT_OFF)
+    meaning = "95%" if "cut_off" in heights.attrs else "95%, if the likelihood is exact"
+    ax.axhline(cut_off, color=GREY, lw=0.8, ls="--", label=meaning)
     if found.lower is not None and label.startswith("Threshold"):
         ax.axvline(found.lower, color=ACCENT, lw=1.2, label="lower bound")
     if len(heights) and 0 < 8 * heights.index.min() < heights.index.max():
@@ -62,7 +64,7 @@ def profile(fit: Fit, *, ax: Axes | None = None) -> Axes:
         if heights.index.max() < 100 * heights.index.min():
             ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
             ax.xaxis.set_minor_formatter("")
-    ax.set_ylim(max(min(heights.min(), 2 * CUT_OFF), -12) - 0.3, 0.6)
+    ax.set_ylim(max(min(heights.min(), 2 * cut_off), 6 * cut_off) - 0.3, 0.6)
     return finish(ax, label, "Log-likelihood below the best", f"Profile. Threshold: {found.status}")
 
 

@@ -174,7 +174,15 @@ class ThresholdSearch:
             by_unit = np.eye(1, len(names), place)[0] * inverse
             return inverse * vector[place], gradient * vector[place] + by_unit
 
-        return quantities.of_parameters(self.uncertainty.optimum.objective, names, at)
+        objective = self.uncertainty.optimum.objective
+        return quantities.Discontinuous(quantities.of_parameters(objective, names, at))
+
+    def _cycles_below(self, bound: float) -> bool:
+        """The search finds the crossing nearest the data's capacity, which may not be the first."""
+        if not (self._enriches and self.axis.name in self.equations.declared):
+            return False
+        vector = self._vector(self.values)
+        return self._crossing.is_unstable_below(vector, np.log(bound), np.log(self.scale))
 
     def unscaled(self, relative: bool = False) -> Threshold:
         """`threshold` before `in_own_units`."""
@@ -189,9 +197,11 @@ class ThresholdSearch:
         found = Threshold(parameter=name, status="none", reason=reason)
         if gradient.any():
             if_open = NO_UPPER_BOUND + " near the best fit" * bool(centre > 0)
-            # Where stability changes several times, the search may jump between crossings.
-            bounds = from_inverse(self.uncertainty, inverse, name, if_open, centre / OPEN, True)
-            found = bounds or found
+            found = from_inverse(self.uncertainty, inverse, name, if_open, centre / OPEN) or found
+            unit = self.values[self.axis.name] if relative else 1.0
+            if found.lower and self._cycles_below(found.lower * unit):
+                reason = f"the best fit{self.described} changes stability more than once"
+                found = replace(unknown, upper=found.upper, reason=reason)
         elif centre > 0:
             found = Threshold(1 / centre, 1 / centre, 1 / centre, name)
         return replace(found, kind=self._crossing.kind(self._anchor)) if self._anchor else found

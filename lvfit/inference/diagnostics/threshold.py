@@ -90,7 +90,7 @@ def threshold_near(
 
 def threshold_profile(search: ThresholdSearch, found: Threshold, is_flexible: bool) -> pd.Series:
     """About the bounds that were `found`, or else about the best fit, or from the counts upward."""
-    method, uncertainty, heights = search.method, search.uncertainty, {}
+    method, uncertainty, heights, attrs = search.method, search.uncertainty, {}, {}
     if is_flexible or threshold_near(method, uncertainty):
         inverse = search.inverse() if is_flexible else inverse_of(method, uncertainty)
         centre, gradient = inverse(uncertainty.optimum.point)
@@ -104,5 +104,8 @@ def threshold_profile(search: ThresholdSearch, found: Threshold, is_flexible: bo
             values = np.geomspace(1.5, 100, POINTS) * search.scale
         if np.isfinite(centre) and gradient.any():
             heights = uncertainty.deviances(inverse, 1 / values)
+            attrs = {"cut_off": -(uncertainty.critical_root(gradient) ** 2) / 2}
     points = {search.in_own_units(1 / at): -d / 2 for at, d in heights.items() if at > 0}
-    return pd.Series(points, name="log_likelihood", dtype=float).sort_index()
+    profile = pd.Series(points, name="log_likelihood", dtype=float).sort_index()
+    profile.attrs.update(attrs)
+    return profile

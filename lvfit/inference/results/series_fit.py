@@ -161,7 +161,8 @@ class Fit(Result):
         """The highest log-likelihood, less that of the best fit, at a few values of the threshold.
 
         It includes the flexible rates and their priors, if the fit has them. It is empty if the
-        equations have no threshold near the best fit.
+        equations have no threshold near the best fit, and ends where it cannot be followed.
+        `attrs["cut_off"]` is the height at which the 95% interval ends.
         """
         found = threshold_profile(self.search, self.threshold, self.flexible is not None)
         return found.rename_axis(self.threshold.parameter)

@@ -10,17 +10,17 @@ from scipy.special import chdtri, ndtri, stdtrit
 
 from lvfit.core.estimates import Estimate
 from lvfit.inference.optimise.lbfgs import inverse_root, minimise
-from lvfit.inference.optimise.objective import MANY_OBSERVATIONS, Objective, Slope
+from lvfit.inference.optimise.objective import MANY_OBSERVATIONS
 from lvfit.inference.optimise.search import Optimum, polish
+from lvfit.inference.uncertainty.constrained import Constrained
 from lvfit.inference.uncertainty.quantities import Quantity, coordinate
 
 REACH = 7.0  # An interval that passes this distance, a factor of 1,000, is open.
-FAR_OUT = 6.0  # A deviance beyond which a profile need not be shown.
+FAR_OUT = 1.25  # Times the interval's root deviance: beyond it a profile need not be shown.
 ENOUGH_CLUSTERS = 6
 FEW_CLUSTERS, BLOCKS = 16, 48
 ONE_CLUSTER = 0.25  # Degrees of freedom below which a sandwich is one outlier, not a variance.
 ENOUGH_OBSERVATIONS = 200
-STALLED = 0.1  # The log-likelihood that one more step may promise at a point of a profile.
 TWO_FREEDOMS = float(np.sqrt(chdtri(2, 0.05) / chdtri(1, 0.05)))
 
 
@@ -37,42 +37,6 @@ class BetterOptimum(Exception):
 
     def __init__(self, point: np.ndarray) -> None:
         self.point = point
-
-
-@dataclass(frozen=True)
-class _Constrained:
-    """The objective with a quadratic penalty on a quantity's distance from `target`.
-
-    Wherever the minimum lands, it is an exact point of the quantity's profile.
-    """
-
-    objective: Objective
-    quantity: Quantity
-    target: float
-    weight: float
-
-    def value(self, point: np.ndarray) -> float:
-        miss = self.quantity(point)[0] - self.target
-        return (
-            self.objective.value(point) + self.weight * miss**2 / 2 if np.isfinite(miss) else np.inf
-        )
-
-    def slope(self, point: np.ndarray) -> Slope:
-        value, gradient, information = self.objective.slope(point)
-        level, normal = self.quantity(point)
-        if not np.isfinite(level + normal.sum()):
-            return Slope(np.inf, gradient, information)
-        miss = level - self.target
-        return Slope(
-            value + self.weight * miss**2 / 2,
-            gradient + self.weight * miss * normal,
-            lambda: information() + self.weight * np.outer(normal, normal),
-        )
-
-    def is_on_a_slope(self, point: np.ndarray) -> bool:
-        slope = self.slope(point)
-        whitened = inverse_root(slope.information(), 1.0).T @ slope.gradient
-        return bool(whitened @ whitened / 2 > STALLED)
 
 
 class _ProfilePoint(NamedTuple):
@@ -196,26 +160,28 @@ class Uncertainty:
         """The best point at which the quantity is near `target`."""
         objective, point = self.optimum.objective, self.optimum.point
         start = np.where(objective.reflected, np.maximum(point, 0.05), point)
-        constrained = _Constrained(objective, quantity, target, (30 / target) ** 2)
+        constrained = Constrained(objective, quantity, target, (30 / target) ** 2)
         return minimise(constrained, start, 0.01, restarts=3).point
 
     def deviances(self, quantity: Quantity, targets: np.ndarray) -> dict[float, float]:
-        """The profile near each of these values above zero, walking outward from the optimum."""
+        """The profile near each of these values above zero, outward until a search stalls."""
         objective, best = self.optimum.objective, self.optimum.point
-        start, centre = (
-            np.where(objective.reflected, np.maximum(best, 0.05), best),
-            quantity(best)[0],
-        )
+        start = np.where(objective.reflected, np.maximum(best, 0.05), best)
+        centre, gradient = quantity(best)
+        farthest = (FAR_OUT * self.critical_root(gradient)) ** 2
         found: dict[float, float] = {}
         for side in (np.sort(targets[targets > centre]), -np.sort(-targets[targets <= centre])):
             point = start
             for target in side:
-                constrained = _Constrained(objective, quantity, target, (30 / target) ** 2)
+                constrained = Constrained(objective, quantity, target, (30 / target) ** 2)
                 point, value, _ = minimise(constrained, point, 0.02, restarts=2)
                 if not np.isfinite(value):
                     break
+                point, stalled = constrained.refined(point)
+                if stalled:
+                    break
                 found[quantity(point)[0]] = deviance = self._root(point) ** 2
-                if deviance > FAR_OUT:
+                if deviance > farthest:
                     break
         return found
 
@@ -226,16 +192,11 @@ class Uncertainty:
         return float(np.sqrt(max(deviance, 0)))
 
     def end(
-        self,
-        quantity: Quantity,
-        side: int,
-        limit: float,
-        widening: float = 1.0,
-        may_jump: bool = False,
+        self, quantity: Quantity, side: int, limit: float, widening: float = 1.0
     ) -> float | None:
         """The interval's upper (`side` 1) or lower (-1) end, or None if it reaches `limit`.
 
-        Where a quantity `may_jump`, a search can stall short of the profile, and rules nothing out.
+        A search that stalls rules nothing out, so it too gives None.
         """
         best = self.optimum.point
         centre, gradient = quantity(best)
@@ -254,16 +215,16 @@ class Uncertainty:
         # With few data, a Wald step can match the profile's height by coincidence.
         plenty = self.optimum.objective.observations >= ENOUGH_OBSERVATIONS
         if plenty and np.abs(step).max() < 1 and 0 < distance(best + step) < 0.8 * room:
-            ratio = self._root(best + step) / critical
-            if (
-                abs(ratio - 1) < 0.02 + 0.03 * self.robust
-            ):  # The likelihood is as good as quadratic.
+            ratio, level = self._root(best + step) / critical, quantity(best + step)[0]
+            is_quadratic = abs(ratio - 1) < 0.02 + 0.03 * self.robust
+            held = Constrained(self.optimum.objective, quantity, level, 1e4 / (level - centre) ** 2)
+            if is_quadratic and not held.stalls_at(best + step):
                 return centre + side * distance(best + step / ratio)
         step /= max(1, np.abs(step).max())
         first = distance(best + step)
         first = first if 0 < first < np.inf else abs(gradient @ step)
         guess = _ProfilePoint(first, np.nan, best + step)
-        found = self._follow_profile(quantity, centre, side, critical, room, guess, may_jump)
+        found = self._follow_profile(quantity, centre, side, critical, room, guess)
         return None if found is None else centre + side * found
 
     def _follow_profile(
@@ -274,7 +235,6 @@ class Uncertainty:
         critical: float,
         room: float,
         guess: _ProfilePoint,
-        may_jump: bool,
     ) -> float | None:
         """Follow the profile outward until it crosses `critical`, and return the distance."""
         objective, hessian = self.optimum.objective, self.optimum.hessian
@@ -290,7 +250,7 @@ class Uncertainty:
         easy = is_large and self._is_regular(2 * self._direction(gradient), gradient)
         for _ in range(20):
             aim = min(aim, room)
-            constrained = _Constrained(
+            constrained = Constrained(
                 objective, quantity, centre + side * aim, (10 * critical / aim) ** 2
             )
             share = (aim - inner.distance) / (trend.distance - inner.distance)
@@ -303,11 +263,9 @@ class Uncertainty:
             found = minimise(constrained, start, tolerance, curvature, restarts=6, trusted=easy)
             if not np.isfinite(found.value):
                 return None  # What cannot be computed cannot be ruled out.
-            if stalled := may_jump and constrained.is_on_a_slope(found.point):
-                found = minimise(constrained, found.point, 1e-4, restarts=4)
-                stalled = constrained.is_on_a_slope(found.point)
-            reached = side * (quantity(found.point)[0] - centre)
-            latest = _ProfilePoint(reached, self._root(found.point), found.point, stalled)
+            point, stalled = constrained.refined(found.point)
+            reached = side * (quantity(point)[0] - centre)
+            latest = _ProfilePoint(reached, self._root(point), point, stalled)
             if abs(latest.root - critical) < closeness and reached > 0:
                 # Near its end the root follows a power of the distance, given by the multiplier.
                 power = constrained.weight * (aim - reached) * reached / latest.root**2
@@ -321,7 +279,7 @@ class Uncertainty:
             elif (
                 aim == room
                 or outer is None
-                and np.abs(found.point - self.optimum.point).max() > 2 * REACH
+                and np.abs(point - self.optimum.point).max() > 2 * REACH
             ):
                 return None
             elif reached > inner.distance:

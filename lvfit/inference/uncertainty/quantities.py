@@ -1,6 +1,7 @@
 """Functions of the parameters that can have an interval."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,6 +9,16 @@ from lvfit.core.latest import Latest
 from lvfit.inference.optimise.objective import Objective
 
 Quantity = Callable[[np.ndarray], tuple[float, np.ndarray]]  # Its value and gradient at a point.
+
+
+@dataclass(frozen=True)
+class Discontinuous:
+    """A quantity that may jump, as the first of several Hopf points does."""
+
+    quantity: Quantity
+
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        return self.quantity(point)
 
 
 def coordinate(index: int) -> Quantity:

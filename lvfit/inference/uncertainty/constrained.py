@@ -1,0 +1,57 @@
+"""One point of a profile: the best fit with a quantity near a given value."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lvfit.inference.optimise.lbfgs import inverse_root, minimise
+from lvfit.inference.optimise.objective import Objective, Slope
+from lvfit.inference.uncertainty.quantities import Discontinuous, Quantity
+
+STALLED = 0.1  # The log-likelihood that one more step may promise at a point of a profile.
+
+
+@dataclass(frozen=True)
+class Constrained:
+    """The objective with a quadratic penalty on a quantity's distance from `target`.
+
+    Wherever the minimum lands, it is an exact point of the quantity's profile.
+    """
+
+    objective: Objective
+    quantity: Quantity
+    target: float
+    weight: float
+
+    def value(self, point: np.ndarray) -> float:
+        miss = self.quantity(point)[0] - self.target
+        return (
+            self.objective.value(point) + self.weight * miss**2 / 2 if np.isfinite(miss) else np.inf
+        )
+
+    def slope(self, point: np.ndarray) -> Slope:
+        value, gradient, information = self.objective.slope(point)
+        level, normal = self.quantity(point)
+        if not np.isfinite(level + normal.sum()):
+            return Slope(np.inf, gradient, information)
+        miss = level - self.target
+        return Slope(
+            value + self.weight * miss**2 / 2,
+            gradient + self.weight * miss * normal,
+            lambda: information() + self.weight * np.outer(normal, normal),
+        )
+
+    def stalls_at(self, point: np.ndarray) -> bool:
+        """A search can end on a slope, short of the profile, where the quantity jumps."""
+        if not isinstance(self.quantity, Discontinuous):
+            return False
+        slope = self.slope(point)
+        whitened = inverse_root(slope.information(), 1.0).T @ slope.gradient
+        return bool(whitened @ whitened / 2 > STALLED)
+
+    def refined(self, point: np.ndarray) -> tuple[np.ndarray, bool]:
+        """Where a search ended, after a finer one if it stalled; and whether that stalls too."""
+        if not self.stalls_at(point):
+            return point, False
+        point = minimise(self, point, 1e-4, restarts=4).point
+        return point, self.stalls_at(point)
