@@ -1,8 +1,8 @@
 """Coverage and width of the threshold's interval on worlds that are off the form.
 
-Run: python experiments/off_form.py fits|studies|advice|grid [--repeats N] [--part 0/2]. Each result
-is saved as it finishes, so a command resumes, and parts can run side by side. The four take about
-130, 15, 5 and 2 minutes of one core.
+Run: python experiments/off_form.py fits|random|studies|advice|grid [--repeats N] [--part 0/2]. Each
+result is saved as it finishes, so a command resumes, and parts can run side by side. The five take
+about 110, 40, 15, 5 and 2 minutes of one core.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from off_form_worlds import DAYS, HELD_OUT, WORLDS, World, monthly
+from random_worlds import TUNED_ON, random_world
 
 import lvfit
 
@@ -67,21 +68,27 @@ def judged(found: lvfit.Threshold, truth: float) -> Row:
     }
 
 
-def one_fit(repeat: int, world: str, share: float) -> list[Row]:
-    truth, seed = (
-        WORLDS[world].threshold,
-        [SEED, repeat, list(WORLDS).index(world), int(10 * share)],
-    )
-    tallies, rows = WORLDS[world].tallies(share * truth, seed), []
+def _both_fits(name: str, world: World, share: float, stream: list[int]) -> list[Row]:
+    truth, seed = world.threshold, [SEED, *stream, int(10 * share)]
+    tallies, rows = world.tallies(share * truth, seed), []
     for data, table in (("tallies", tallies), ("counts", monthly(tallies, seed))):
         fit = lvfit.fit(EQUATIONS, table, intervals=False)
         of_form = judged(fit.hopf(assume_form=True), truth)["excludes"]
         rows.append(
-            {"world": world, "design": f"{data}, {share}", "form_excludes": of_form}
+            {"world": name, "design": f"{data}, {share}", "form_excludes": of_form}
             | judged(fit.hopf(), truth)
             | {"reason": fit.hopf().reason, "departures": [one["event"] for one in fit.departures]}
         )
     return rows
+
+
+def one_fit(repeat: int, world: str, share: float) -> list[Row]:
+    return _both_fits(world, WORLDS[world], share, [repeat, list(WORLDS).index(world)])
+
+
+def one_random_fit(repeat: int, share: float) -> list[Row]:
+    """Each repeat is another world."""
+    return _both_fits(*random_world(TUNED_ON + repeat), share, [repeat, len(WORLDS)])
 
 
 def one_study(repeat: int, world: str) -> list[Row]:
@@ -151,8 +158,9 @@ def one_short_run(repeat: int) -> list[Row]:
 
 
 def summarised(rows: pd.DataFrame, by: Any) -> pd.DataFrame:
-    rows = rows.assign(found=rows["status"] == "found", worst=rows["error"].abs())
-    columns = {"repeats": ("found", "size"), "found": ("found", "mean")}
+    statuses = {name: rows["status"] == name for name in ("found", "unsupported")}
+    rows = rows.assign(**statuses, worst=rows["error"].abs())
+    columns = {"repeats": ("found", "size")} | {name: (name, "mean") for name in statuses}
     columns |= {name: (name, "mean") for name in ("excludes", "form_excludes") if name in rows}
     columns |= {name: (name, "median") for name in ("error", "half_width")}
     return rows.groupby(by).agg(**columns, worst=("worst", "max")).round(3)
@@ -163,6 +171,8 @@ def report(task: str, rows: pd.DataFrame) -> None:
         print(rows.groupby(["world", "design"])["ratio"].describe().round(2).to_string())
     elif task == "grid":
         print(pd.crosstab(rows["design"], rows["status"]))
+    elif task == "random":
+        print(summarised(rows, "design").to_string())
     else:
         rows["set"] = np.where(rows["world"].isin(HELD_OUT), "held out", "tuning")
         for by in (["design", "world"], ["design", "set"], "design", "set"):
@@ -171,6 +181,7 @@ def report(task: str, rows: pd.DataFrame) -> None:
 
 TASKS: dict[str, tuple[Callable[..., list[Row]], int, Iterable[tuple[Any, ...]]]] = {
     "fits": (one_fit, 20, product(WORLDS, (0.6, 1.2))),
+    "random": (one_random_fit, 100, product((0.6, 1.2))),
     "studies": (one_study, 4, product(STUDIED)),
     "advice": (one_advice, 4, [("holling", "tallies", 0.6, 5), ("territorial", "counts", 1.0, 5)]),
     "grid": (one_short_run, 40, [()]),

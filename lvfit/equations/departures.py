@@ -1,7 +1,8 @@
 """Any equations, with each rate free to depart smoothly from its form.
 
-A rate is multiplied by the exponential of a polynomial in w = 2 tanh(log(state / centre) / 2),
-which is the log ratio near the centre and bounded far from it. Each coefficient has a normal prior.
+A rate is multiplied by the exponential of a polynomial in w = (1 + k)(x - c) / (x + k c), for a
+state x with centre c. That is log(x / c) near the centre, and bounded far from it. Each coefficient
+has a normal prior.
 """
 
 import operator
@@ -19,7 +20,6 @@ from lvfit.equations.model import Equations
 
 POWER_LAW = 0  # The order of a term that changes the rate's exponent in a state.
 DATA_CAPACITY = "departure_capacity"  # That of the data. At 0, the model's own.
-BENDING = 0.4  # A rate that is linear in a state has, in its log, about this curvature per slope.
 LARGEST_CAPACITY = 1e6  # Times the centre. It stands for an infinite one.
 
 
@@ -30,6 +30,8 @@ class Departure(NamedTuple):
     orders: tuple[tuple[str, int], ...]
     sd: float
     role: str  # Of the state in the form's rate.
+    half_saturation: float = 1.0  # k in w.
+    bending: float = 0.0  # The sd gains, in quadrature, this times the departure of the slope.
 
 
 class Layout(NamedTuple):
@@ -75,20 +77,21 @@ class Flexible(Equations):
         """For each group of events, the sum of its terms. Each basis function is traced once."""
 
         @cache
-        def basis(is_scaled: bool, name: str, order: int) -> Any:
+        def basis(is_scaled: bool, k: float, name: str, order: int) -> Any:
             level = (scaled if is_scaled else levels)[name]
             if is_scaled and level is levels[name]:
-                return basis(False, name, order)
+                return basis(False, k, name, order)
             if order == POWER_LAW:
                 return jnp.log(level)
             if order > 1:
-                return basis(is_scaled, name, order - 1) * basis(is_scaled, name, 1)
+                return basis(is_scaled, k, name, order - 1) * basis(is_scaled, k, name, 1)
             centre = getattr(self, centre_name(name))
-            return 2 - 4 * centre / (level + centre)
+            return 1 + k - (1 + k) ** 2 * centre / (level + k * centre)
 
         terms: dict[tuple[str, ...], list[Any]] = {}
         for size, term in zip(sizes, self.layout.departures, strict=True):
-            factors = (basis(term.events[0] in self.layout.scaled, *one) for one in term.orders)
+            is_scaled = term.events[0] in self.layout.scaled
+            factors = (basis(is_scaled, term.half_saturation, *one) for one in term.orders)
             terms.setdefault(term.events, []).append(reduce(operator.mul, factors, size))
         return {events: summed(parts) for events, parts in terms.items()}
 
@@ -101,11 +104,12 @@ class Flexible(Equations):
         found = []
         for size, term in pairs:
             state, order = term.orders[0]
-            slope = slopes.get((term.events, ((state, 1),)))
             if order == POWER_LAW:  # Halving an exponent is as likely as doubling it.
                 size = jnp.expm1(size)
-            elif order > 1 and slope is not None:  # An unexpected slope makes a bend likelier.
-                size *= jnp.sqrt(1 + (slope * BENDING ** (order - 1) / term.sd) ** 2)
+            elif term.bending:  # An unexpected slope makes a bend likelier.
+                linear, power = ((term.events, ((state, n),)) for n in (1, POWER_LAW))
+                slope = slopes[linear if linear in slopes else power]
+                size *= jnp.sqrt(1 + (slope * (term.bending / term.sd)) ** 2)
             found.append(size)
         return found
 

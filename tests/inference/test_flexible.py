@@ -1,5 +1,7 @@
 """Thresholds of worlds that are off the form, against those of their own equations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,9 @@ import pytest
 import lvfit
 from experiments.off_form_worlds import WORLDS, World, monthly
 from lvfit import RosenzweigMacArthur
-from lvfit.equations.departures import DATA_CAPACITY
+from lvfit.equations.departures import DATA_CAPACITY, Departure, Layout, flexible
 from lvfit.inference.likelihoods import serial
+from lvfit.inference.uncertainty.constrained import Constrained
 
 
 def fitted(table, **options):
@@ -38,6 +41,49 @@ def test_a_wrong_form_misses_where_flexible_rates_do_not(fit):
     assert fit.to_dict()["hopf_assuming_form"]["estimate"] == pytest.approx(
         fit.model.hopf().estimate
     )
+
+
+def test_births_that_fall_with_prey_and_predators_are_extrapolated_to_the_capacity():
+    world = World(
+        births=lambda x, p: 4 * np.exp(0.2 - 0.9 * x) / (1 + 0.0015 * p),
+        deaths=lambda x: 4 * np.exp(-0.7) * x,
+    )
+    found = fitted(world.tallies(1.2 * world.threshold, 0), check=False).hopf()
+    assert found.covers(world.threshold) and found.upper < 1.5 * found.lower
+
+
+def test_departures_follow_the_manuals_formula():
+    terms = (
+        Departure(("kills",), (("predator", 1),), 0.1, "density", 4.0),
+        Departure(("kills",), (("predator", 2),), 0.02, "density", 0.25, 0.3),
+    )
+    equations = flexible(RosenzweigMacArthur, Layout(terms))
+    model = equations(departure_0=0.2, departure_1=0.01, **equations.held_for([400, 90]))
+    late, early = ((1 + k) * (30 - 90) / (30 + k * 90) for k in (4, 0.25))
+    expected = 0.2 * late + 0.01 / 0.02 * np.hypot(0.02, 0.3 * 0.2) * early**2
+    assert float(model.log_factors([500.0, 30.0])["kills"]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_profile_meets_its_cut_off_at_the_intervals_ends(fit):
+    profile = fit.threshold_profile()
+    roots = np.sqrt(-profile) * np.sign(profile.index - fit.hopf().estimate)
+    at_ends = np.interp(np.log(fit.hopf().numbers[1:]), np.log(profile.index), roots)
+    assert -(at_ends**2) == pytest.approx(profile.attrs["cut_off"], rel=0.15)
+
+
+def test_a_search_stalls_only_on_a_slope_of_a_quantity_that_may_jump(fit):
+    inverse, optimum = fit.flexible.inverse(), fit.flexible.uncertainty.optimum
+    target = 1 / fit.hopf().lower
+    held = Constrained(optimum.objective, inverse, target, (30 / target) ** 2)
+    assert held.stalls_at(optimum.point)
+    assert not replace(held, quantity=inverse.quantity).stalls_at(optimum.point)
+    point, stalled = held.refined(optimum.point)
+    assert not stalled and inverse(point)[0] == pytest.approx(target, rel=0.05)
+
+
+def test_cycles_below_a_bound_are_noticed(fit):
+    cycles_below, threshold = fit.flexible._cycles_below, fit.hopf().estimate
+    assert cycles_below(1.05 * threshold) and not cycles_below(0.95 * threshold)
 
 
 def test_the_threshold_is_that_of_the_learned_equations(fit):
@@ -161,8 +207,8 @@ def test_short_runs_of_the_grid_have_no_threshold():
 
 
 @pytest.mark.slow
-def test_a_profile_that_stalls_between_several_hopf_points_sets_no_bound(published):
-    """Searches stall near K = 1,600, though rates that are neutral at 1,450 fit well enough."""
+def test_rates_with_several_hopf_points_set_no_bound(published):
+    """The best rates are stable at the fitted K of 17,000, but not at 1,300."""
     fit = fitted(published / "isle_royale_2019.csv")
     assert fit.hopf().lower is None and fit.hopf().status == "unidentified"
     assert 500 < fit.hopf(assume_form=True).lower < 1450

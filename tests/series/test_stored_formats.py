@@ -39,6 +39,12 @@ def test_a_fit_with_flexible_rates():
     assert fit.flexible_record["layout"][1] == "K" and fit.advice and fit.checks
 
 
+@pytest.mark.parametrize(("name", "threshold"), [("fit-3.nc", 559.0307), ("fit-5.nc", 5712.6253)])
+def test_stored_rates_keep_the_threshold_that_they_had_when_saved(name, threshold):
+    flexible = lvfit.read(STORED / name).flexible
+    assert flexible.hopf_at(flexible.values) == pytest.approx(threshold, rel=1e-6)
+
+
 def test_a_fit_with_drivers():
     fit = lvfit.read(STORED / "fit-4.nc")
     assert {"K[north]", "K[south]", "m:winter", "r:peak"} <= set(fit.parameters)

@@ -9,31 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from lvfit.core.kernels import Kernel, kernel_for
-from lvfit.equations.departures import POWER_LAW, Departure, Layout
+from lvfit.equations.departures import Departure, Layout
 from lvfit.equations.model import Equations
 from lvfit.equations.stability import as_arrays
+from lvfit.inference.form.priors import COUNTS_ALONE, WITH_TALLIES, Priors
 
-Priors = Mapping[str, Mapping[int, float]]
-
-# For each role that a state has in a rate, the prior sd of the term of each order.
-# `experiments/off_form.py` measures their coverage.
-WITH_TALLIES: Priors = {
-    "crowding": {POWER_LAW: 0.5, 2: 0.03, 3: 0.007},  # Its density over the carrying capacity.
-    "uncrowded": {1: 0.2, 2: 0.02, 3: 0.005},  # The same species, in a rate without that capacity.
-    "response": {POWER_LAW: 0.3, 1: 0.15, 2: 0.06, 3: 0.03, 4: 0.01},  # The rate bends, or feeds.
-    "density": {1: 0.15, 2: 0.025},  # The rate is proportional to it.
-    "conversion": {1: 0.07, 2: 0.012},  # The rate is a fixed share of another.
-    "absent": {1: 0.12},  # A species that the form leaves out of the rate.
-    "fear": {1: 0.05},  # The same, in the crowded species' births and deaths.
-    "joint": {1: 0.03},  # The product of two states.
-}
-# Counts show only each species' net growth, so terms that would duplicate others are left out.
-COUNTS_ALONE: Priors = {
-    "crowding": {POWER_LAW: 0.5, 2: 0.05},
-    "response": {POWER_LAW: 0.3, 1: 0.15, 2: 0.08, 3: 0.03},
-    "density": {1: 0.13},
-    "absent": {1: 0.15},
-}
 PROBES = 4
 
 
@@ -128,8 +108,8 @@ def _terms(
     events: tuple[str, ...], roles: Mapping[str, str], priors: Priors
 ) -> Iterator[Departure]:
     for state, role in roles.items():
-        for order, sd in priors.get(role, {}).items():
-            yield Departure(events, ((state, order),), sd, role)
+        for order, sd, *shape in priors.get(role, ()):
+            yield Departure(events, ((state, order),), sd, role, *shape)
 
 
 def layout_for(
@@ -156,9 +136,9 @@ def layout_for(
         waiting = [other for other in waiting if other not in group]
         departures += _terms(group, _roles(rates, event, model.species, event in scaled), priors)
         for first, second in combinations(drivers, 2):
-            joint = priors.get("joint", {}).items()
             departures += [
-                Departure(group, ((first, n), (second, n)), sd, "joint") for n, sd in joint
+                Departure(group, ((first, one.order), (second, one.order)), one.sd, "joint")
+                for one in priors.get("joint", ())
             ]
         for follower in group[1:]:
             departures += _terms((follower,), dict.fromkeys(drivers, "conversion"), priors)

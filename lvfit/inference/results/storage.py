@@ -64,6 +64,21 @@ def _in_version_3(record: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _in_version_5(record: dict[str, Any]) -> dict[str, Any]:
+    """Earlier departures had a half-saturation of 1, and the same bending beside any slope."""
+    if record["fit_format_version"] >= 5 or not record["flexible_record"]:
+        return record
+    departures, *rest = record["flexible_record"]["layout"]
+    terms = [term[:2] for term in departures]
+
+    def bending(events: list[str], orders: list[list[Any]]) -> float:
+        state, order = orders[0]
+        return 0.4 ** (order - 1) if order > 1 and [events, [[state, 1]]] in terms else 0.0
+
+    layout = [[[*term, 1.0, bending(*term[:2])] for term in departures], *rest]
+    return record | {"flexible_record": record["flexible_record"] | {"layout": layout}}
+
+
 def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | ResponseFit:
     """`equations` supplies a class of the user's own, which the file cannot hold."""
     series = dataset.drop_encoding()
@@ -75,7 +90,7 @@ def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | Respon
         )
     if record["kind"] == ResponseFit.__name__:
         return _response(record)
-    record = _in_version_3(record)
+    record = _in_version_5(_in_version_3(record))
     drivers, period = drivers_from_json(record.pop("drivers", ())), record.pop("period", None)
     if equations is None:
         try:
