@@ -2,7 +2,7 @@
 
 Run: python experiments/off_form.py fits|random|studies|advice|grid [--repeats N] [--part 0/2]. Each
 result is saved as it finishes, so a command resumes, and parts can run side by side. The five take
-about 110, 40, 15, 5 and 2 minutes of one core.
+about 75, 50, 15, 5 and 2 minutes of one core.
 """
 
 import argparse
@@ -180,7 +180,7 @@ def report(task: str, rows: pd.DataFrame) -> None:
 
 
 TASKS: dict[str, tuple[Callable[..., list[Row]], int, Iterable[tuple[Any, ...]]]] = {
-    "fits": (one_fit, 20, product(WORLDS, (0.6, 1.2))),
+    "fits": (one_fit, 10, product(WORLDS, (0.6, 1.2))),
     "random": (one_random_fit, 100, product((0.6, 1.2))),
     "studies": (one_study, 4, product(STUDIED)),
     "advice": (one_advice, 4, [("holling", "tallies", 0.6, 5), ("territorial", "counts", 1.0, 5)]),

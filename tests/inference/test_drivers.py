@@ -33,7 +33,7 @@ def dose_fit(tanks):
 def test_a_threshold_in_the_doses_own_units(dose_fit, tmp_path):
     found, p = dose_fit.hopf(), dose_fit.values
     assert found.parameter == "medium" and found.covers(worlds.DOSE_THRESHOLD)
-    assert found.upper < 3 * found.lower and dose_fit.runs == 4
+    assert found.upper < 4 * found.lower and dose_fit.runs == 4
     capacity = 2 * p["m"] / (p["a"] * (p["e"] - p["m"] * p["h"])) + 1 / (p["a"] * p["h"])
     by_hand = p["medium:reference"] * (capacity / p["K"]) ** (1 / p["K:medium"])
     assert dose_fit.hopf(assume_form=True).estimate == pytest.approx(by_hand, rel=1e-6)

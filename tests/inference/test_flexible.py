@@ -52,6 +52,11 @@ def test_births_that_fall_with_prey_and_predators_are_extrapolated_to_the_capaci
     assert found.covers(world.threshold) and found.upper < 1.5 * found.lower
 
 
+def test_strongly_territorial_predators_never_cycle():
+    world = World(mortality=lambda n, p: 0.6 + 0.01 * p)
+    assert fitted(world.tallies(2500, 0), check=False).hopf().status in ("none", "unidentified")
+
+
 def test_departures_follow_the_manuals_formula():
     terms = (
         Departure(("kills",), (("predator", 1),), 0.1, "density", 4.0),

@@ -11,13 +11,13 @@ from lvfit.core.estimates import Estimate, Threshold
 from lvfit.core.text import number
 from lvfit.equations import drivers as kinds
 from lvfit.equations import periodic
-from lvfit.equations.crossing import Axis, Crossing, Point
+from lvfit.equations.crossing import REACH, Axis, Crossing, Point
 from lvfit.equations.drivers import Driven, drivers_of
 from lvfit.equations.model import Equations
 from lvfit.inference.diagnostics.inverse import NO_UPPER_BOUND, from_inverse
 from lvfit.inference.likelihoods.method import Method, model_at
 from lvfit.inference.uncertainty import quantities
-from lvfit.inference.uncertainty.profile import Uncertainty
+from lvfit.inference.uncertainty.profile import TWO_FREEDOMS, Uncertainty
 from lvfit.inference.uncertainty.quantities import Quantity
 
 OPEN = 5  # An interval that reaches this many times its estimate counts as having no end.
@@ -184,6 +184,25 @@ class ThresholdSearch:
         vector = self._vector(self.values)
         return self._crossing.is_unstable_below(vector, np.log(bound), np.log(self.scale))
 
+    def _may_cycle_when_richest(self) -> bool:
+        """The profile follows the least damped capacity, but the richest may give way first.
+
+        Ruling out cycles everywhere has two degrees of freedom: their growth, and the capacity.
+        """
+        names, crossing = self.equations.flat_names, self._crossing
+        richest = np.append(crossing.start[:-1], crossing.start[-1] + REACH)
+
+        def at(vector: np.ndarray) -> tuple[float, np.ndarray]:
+            values = dict(zip(names, vector, strict=True))
+            if point := crossing.solved(self._vector(values), richest, False):
+                return point.instability, self._by_unknowns(point.gradient(of_crossing=False))
+            return np.nan, np.zeros(len(names))
+
+        optimum = self.uncertainty.optimum
+        instability = quantities.of_parameters(optimum.objective, names, at)
+        exists = np.isfinite(instability(optimum.point)[0])
+        return bool(exists) and self.uncertainty.end(instability, 1, 0.0, TWO_FREEDOMS) is None
+
     def unscaled(self, relative: bool = False) -> Threshold:
         """`threshold` before `in_own_units`."""
         name, inverse = self.name, self.inverse(relative)
@@ -202,6 +221,9 @@ class ThresholdSearch:
             if found.lower and self._cycles_below(found.lower * unit):
                 reason = f"the best fit{self.described} changes stability more than once"
                 found = replace(unknown, upper=found.upper, reason=reason)
+            elif found.status == "none" and self._may_cycle_when_richest():
+                reason = "the best fit has no threshold, but others nearly as good do"
+                found = replace(unknown, reason=reason)
         elif centre > 0:
             found = Threshold(1 / centre, 1 / centre, 1 / centre, name)
         return replace(found, kind=self._crossing.kind(self._anchor)) if self._anchor else found
