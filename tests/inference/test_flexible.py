@@ -53,8 +53,11 @@ def test_births_that_fall_with_prey_and_predators_are_extrapolated_to_the_capaci
 
 
 def test_strongly_territorial_predators_never_cycle():
-    world = World(mortality=lambda n, p: 0.6 + 0.01 * p)
-    assert fitted(world.tallies(2500, 0), check=False).hopf().status in ("none", "unidentified")
+    world = World(
+        kills=lambda n, p: 0.05 * n / (1 + 0.0004 * n), mortality=lambda n, p: 0.5 + 0.012 * p
+    )
+    fit = fitted(world.tallies(2500, 0), check=False)
+    assert (fit.hopf().status, fit.hopf(assume_form=True).status) == ("none", "found")
 
 
 def test_departures_follow_the_manuals_formula():
@@ -212,8 +215,9 @@ def test_short_runs_of_the_grid_have_no_threshold():
 
 
 @pytest.mark.slow
-def test_rates_with_several_hopf_points_set_no_bound(published):
-    """The best rates are stable at the fitted K of 17,000, but not at 1,300."""
+def test_births_and_deaths_that_cancel_give_no_rates_and_no_bound(published):
+    """The best flexible fit has wolves that die over a thousand times a year."""
     fit = fitted(published / "isle_royale_2019.csv")
     assert fit.hopf().lower is None and fit.hopf().status == "unidentified"
+    assert not fit.curves and not fit.departures
     assert 500 < fit.hopf(assume_form=True).lower < 1450

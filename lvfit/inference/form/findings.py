@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from lvfit.core.estimates import Threshold
@@ -21,6 +22,7 @@ from lvfit.series.trials import Trials
 
 CONFLICT = 4.0  # Standard deviations between a slope and its prior.
 STEEP = 0.3  # An elasticity. Tallies measure a smaller one well, such as a short delay makes.
+RUNAWAY = 10  # A learned rate per head, over the form's or the cycle's own.
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,15 @@ def _verdict_on_flexible(fit: FlexibleFit, series: xr.Dataset) -> Verdict:
     )
     fault = verdict.fault or fault * (not check["agrees"])
     return replace(verdict, checks=[*verdict.checks, check], fault=fault)
+
+
+def _has_runaway_turnover(method: Method, curves: Sequence[rates.Curve]) -> bool:
+    """Counts show net growth alone, and where huge rates cancel, their priors restrain nothing."""
+    return method.tallied is None and any(
+        np.median(one["estimate"]) > RUNAWAY * max(np.median(one["form"]), method.data.frequency)
+        for one in curves
+        if one["per"]
+    )
 
 
 def _departure_notes(departures: Sequence[dict[str, Any]], together: bool) -> list[str]:
@@ -121,7 +132,12 @@ def findings(
         return Findings(found, assuming_form, verdict, fit, notes=[note])
     if not uncertainty.optimum.converged:
         return Findings(found, assuming_form, verdict)
-    curves, plans = rates.curves(fit, optimum.values), advice.plans(fit, unscaled)
+    curves = rates.curves(fit, optimum.values)
+    if _has_runaway_turnover(method, curves):
+        reason = "flexible rates fit best with huge births and deaths that cancel"
+        unknown = Threshold(parameter=found.parameter, status="unidentified", reason=reason)
+        return Findings(unknown, assuming_form, verdict)
+    plans = advice.plans(fit, unscaled)
     departures, together = rates.departing(fit, curves)
     notes = [*_departure_notes(departures, bool(together)), *map(advice.described, plans)]
     complete = Findings(found, assuming_form, verdict, fit, curves, departures, plans, notes)
