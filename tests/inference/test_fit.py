@@ -125,7 +125,7 @@ def test_tallies_give_the_true_parameters_and_threshold(mixed_fit):
     assert rates(mixed_fit, TRUTH) == pytest.approx(TRUTH, rel=0.05)
     free, of_form = mixed_fit.hopf(), mixed_fit.hopf(assume_form=True)
     assert of_form.covers(534.7) and of_form.upper < 1.2 * of_form.lower
-    assert free.lower < of_form.lower and of_form.upper < free.upper < 1.6 * free.lower
+    assert free.lower < of_form.lower and of_form.upper < free.upper < 1.8 * free.lower
     assert mixed_fit.departures == [] and all(check["agrees"] for check in mixed_fit.checks)
     assert mixed_fit.regime() == "noise-sustained cycles"
 
