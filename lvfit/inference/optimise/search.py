@@ -11,7 +11,7 @@ from lvfit.inference.optimise.lockstep import side_by_side, width_for
 from lvfit.inference.optimise.objective import MOST_PATIENCE, Objective
 
 Start = TypeVar("Start")
-ROUGHLY = 1e-3
+ROUGHLY, TIGHTLY = 1e-3, 1e-8
 SAME_OPTIMUM = 0.05
 SHORTEST_STRIDE = 0.005
 
@@ -105,7 +105,10 @@ def polish(objective: Objective, point: np.ndarray, tolerance: float | None = No
         if not np.isfinite(found.value):
             break
         objective = _accurate(objective, found.point)
-        point = off_the_boundary(objective, found.point)
+        # Any slope left across a curved valley would falsify the curvature along it.
+        point = off_the_boundary(
+            objective, minimise(objective, found.point, TIGHTLY, None, 1).point
+        )
         slope = objective.slope(point)
         if not np.isfinite(slope.value):
             return Optimum(objective, point, np.inf, False, hessian)
