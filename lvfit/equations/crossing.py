@@ -175,9 +175,14 @@ class Crossing:
 
     def is_unstable_below(self, vector: np.ndarray, coordinate: float, lowest: float) -> bool:
         """Whether an equilibrium near the start's states, on any branch, is unstable there."""
-        places = (np.append(self.start[:-1], at) for at in np.arange(coordinate, lowest, -2 * STEP))
-        points = (self.solved(vector, place, False, ON_THE_WAY) for place in places)
-        return any(point and point.instability > 0 for point in points)
+        below = np.arange(coordinate, lowest, -2 * STEP)
+        return any(self.instability_at(vector, at)[0] > 0 for at in below)
+
+    def instability_at(self, vector: np.ndarray, coordinate: float) -> tuple[float, np.ndarray]:
+        """Of the equilibrium near the start's states, with its gradient by the parameters."""
+        if point := self.solved(vector, np.append(self.start[:-1], coordinate), False):
+            return point.instability, point.gradient(of_crossing=False)
+        return np.nan, np.zeros(len(vector))
 
     def near(self, vector: np.ndarray, known: Point | None) -> tuple[Point | None, bool]:
         """`search`, but quick if Newton's method finds a crossing like a `known` one."""
@@ -191,5 +196,4 @@ class Crossing:
 def instability_near(model: Dynamics, vector: np.ndarray, near: np.ndarray) -> tuple[float, Any]:
     """At the equilibrium near these states, with `vector` for the parameters; and its gradient."""
     start = np.append(np.log(near), 0.0)
-    point = Crossing(type(model), Axis(""), start, False, model.held).solved(vector, start, False)
-    return (point.instability, point.gradient(False)) if point else (np.nan, np.zeros(len(vector)))
+    return Crossing(type(model), Axis(""), start, False, model.held).instability_at(vector, 0.0)

@@ -9,6 +9,7 @@ from lvfit.inference.uncertainty.profile import Uncertainty
 from lvfit.inference.uncertainty.quantities import Quantity
 
 NO_UPPER_BOUND = "the data set no upper bound"
+OTHERS_HAVE_ONE = "the best fit has no threshold, but others nearly as good do"
 
 
 def from_inverse(

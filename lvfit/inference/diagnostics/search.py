@@ -14,7 +14,7 @@ from lvfit.equations import periodic
 from lvfit.equations.crossing import REACH, Axis, Crossing, Point
 from lvfit.equations.drivers import Driven, drivers_of
 from lvfit.equations.model import Equations
-from lvfit.inference.diagnostics.inverse import NO_UPPER_BOUND, from_inverse
+from lvfit.inference.diagnostics.inverse import NO_UPPER_BOUND, OTHERS_HAVE_ONE, from_inverse
 from lvfit.inference.likelihoods.method import Method, model_at
 from lvfit.inference.uncertainty import quantities
 from lvfit.inference.uncertainty.profile import TWO_FREEDOMS, Uncertainty
@@ -190,13 +190,11 @@ class ThresholdSearch:
         Ruling out cycles everywhere has two degrees of freedom: their growth, and the capacity.
         """
         names, crossing = self.equations.flat_names, self._crossing
-        richest = np.append(crossing.start[:-1], crossing.start[-1] + REACH)
 
         def at(vector: np.ndarray) -> tuple[float, np.ndarray]:
-            values = dict(zip(names, vector, strict=True))
-            if point := crossing.solved(self._vector(values), richest, False):
-                return point.instability, self._by_unknowns(point.gradient(of_crossing=False))
-            return np.nan, np.zeros(len(names))
+            vector = self._vector(dict(zip(names, vector, strict=True)))
+            level, gradient = crossing.instability_at(vector, crossing.start[-1] + REACH)
+            return level, self._by_unknowns(gradient)
 
         optimum = self.uncertainty.optimum
         instability = quantities.of_parameters(optimum.objective, names, at)
@@ -222,8 +220,7 @@ class ThresholdSearch:
                 reason = f"the best fit{self.described} changes stability more than once"
                 found = replace(unknown, upper=found.upper, reason=reason)
             elif found.status == "none" and self._may_cycle_when_richest():
-                reason = "the best fit has no threshold, but others nearly as good do"
-                found = replace(unknown, reason=reason)
+                found = replace(unknown, reason=OTHERS_HAVE_ONE)
         elif centre > 0:
             found = Threshold(1 / centre, 1 / centre, 1 / centre, name)
         return replace(found, kind=self._crossing.kind(self._anchor)) if self._anchor else found

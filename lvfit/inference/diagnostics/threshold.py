@@ -10,7 +10,7 @@ import pandas as pd
 from lvfit.core.estimates import Threshold
 from lvfit.core.text import number
 from lvfit.equations.thresholds import inverse_threshold_near
-from lvfit.inference.diagnostics.inverse import NO_UPPER_BOUND, from_inverse
+from lvfit.inference.diagnostics.inverse import NO_UPPER_BOUND, OTHERS_HAVE_ONE, from_inverse
 from lvfit.inference.diagnostics.search import ThresholdSearch, needs_search
 from lvfit.inference.likelihoods.method import Method, model_at
 from lvfit.inference.uncertainty.profile import Uncertainty
@@ -60,9 +60,7 @@ def threshold(method: Method, uncertainty: Uncertainty) -> Threshold:
             for point in uncertainty.draws(200 if direct else 20, 1.5)
         )
         if any(other.hopf(name).status == "found" for other in others):
-            return replace(
-                unknown, reason="the best fit has no threshold, but others nearly as good do"
-            )
+            return replace(unknown, reason=OTHERS_HAVE_ONE)
         return at_best
     return (
         from_inverse(uncertainty, inverse, name, NO_SATURATION if direct else NO_UPPER_BOUND)

@@ -108,8 +108,9 @@ def _terms(
     events: tuple[str, ...], roles: Mapping[str, str], priors: Priors
 ) -> Iterator[Departure]:
     for state, role in roles.items():
-        for order, sd, *shape in priors.get(role, ()):
-            yield Departure(events, ((state, order),), sd, role, *shape)
+        for one in priors.get(role, ()):
+            orders = ((state, one.order),)
+            yield Departure(events, orders, one.sd, role, one.half_saturation, one.bending)
 
 
 def layout_for(

@@ -8,10 +8,11 @@ import numpy as np
 
 from lvfit.inference.optimise.lbfgs import Minimum, inverse_root, minimise
 from lvfit.inference.optimise.lockstep import side_by_side, width_for
-from lvfit.inference.optimise.objective import MOST_PATIENCE, Objective
+from lvfit.inference.optimise.objective import MOST_PATIENCE, Objective, Slope
 
 Start = TypeVar("Start")
 ROUGHLY, TIGHTLY = 1e-3, 1e-8
+PROXIMAL_WEIGHT = 100.0  # Directions with less curvature than this count as along a valley.
 SAME_OPTIMUM = 0.05
 SHORTEST_STRIDE = 0.005
 
@@ -87,52 +88,76 @@ def off_the_boundary(objective: Objective, point: np.ndarray) -> np.ndarray:
     return np.where(objective.reflected, np.maximum(np.abs(point), 1e-5), point)
 
 
+class _Proximal(NamedTuple):
+    """The objective with a quadratic penalty on the distance from `centre`."""
+
+    objective: Objective
+    centre: np.ndarray
+
+    def value(self, point: np.ndarray) -> float:
+        return self.objective.value(point) + self._penalty(point)
+
+    def slope(self, point: np.ndarray) -> Slope:
+        value, gradient, information = self.objective.slope(point)
+        pull = PROXIMAL_WEIGHT * (point - self.centre)
+        return Slope(value + self._penalty(point), gradient + pull, information)
+
+    def _penalty(self, point: np.ndarray) -> float:
+        return PROXIMAL_WEIGHT * float(np.sum((point - self.centre) ** 2)) / 2
+
+
+def _with_hessian(objective: Objective, point: np.ndarray, information: np.ndarray) -> Optimum:
+    return Optimum(
+        objective, point, objective.value(point), True, objective.hessian(point, information)
+    )
+
+
+def _on_valley_floor(objective: Objective, point: np.ndarray) -> Optimum:
+    """Any slope left across a curved valley would falsify the curvature along it."""
+    point = off_the_boundary(objective, point)
+    slope = objective.slope(point)
+    if not np.isfinite(slope.value):
+        return Optimum(objective, point, np.inf, False, np.eye(len(point)))
+    information = slope.information()
+    curvature = information + PROXIMAL_WEIGHT * np.eye(len(point))
+    floor = minimise(_Proximal(objective, point), point, TIGHTLY, curvature, restarts=1).point
+    return _with_hessian(objective, off_the_boundary(objective, floor), information)
+
+
 def optimum_at(objective: Objective, values: Mapping[str, float]) -> Optimum:
     """From the values that an earlier search found."""
     point = off_the_boundary(objective, objective.point(values))
     objective = _with_enough_steps(objective, point)
-    slope = objective.slope(point)
-    return Optimum(
-        objective, point, slope.value, True, objective.hessian(point, slope.information())
-    )
+    return _with_hessian(objective, point, objective.slope(point).information())
 
 
 def polish(objective: Objective, point: np.ndarray, tolerance: float | None = None) -> Optimum:
-    """Converge, by default tightly, and leave any saddle."""
-    found = minimise(objective, point, ROUGHLY)
-    hessian = np.eye(len(point))
+    """Converge, by default tightly, and leave any saddle.
+
+    The Hessian is that of the very point returned: in a curved valley, one from close by would
+    send the sandwich's directions up the valley's side.
+    """
+    found, tolerance = (
+        minimise(objective, point, ROUGHLY),
+        tolerance or 1e-9 * objective.observations,
+    )
     for _ in range(6):
         if not np.isfinite(found.value):
             break
         objective = _accurate(objective, found.point)
-        # Any slope left across a curved valley would falsify the curvature along it.
-        point = off_the_boundary(
-            objective, minimise(objective, found.point, TIGHTLY, None, 1).point
-        )
-        slope = objective.slope(point)
-        if not np.isfinite(slope.value):
-            return Optimum(objective, point, np.inf, False, hessian)
-        hessian = objective.hessian(point, slope.information())
-        if not len(point):
-            return Optimum(objective, point, slope.value, True, hessian)
+        here = _on_valley_floor(objective, found.point)
+        point, hessian = here.point, here.hessian
+        if not (len(point) and np.isfinite(here.value)):
+            return here
         values, vectors = np.linalg.eigh(hessian)
         if values[0] < 0:
             escapes = point + np.outer([0, -0.3, -0.03, 0.03, 0.3], vectors[:, 0])
             heights = np.array([objective.value(escape) for escape in escapes])
             point = escapes[np.argmin(heights + [0, 1e-5, 1e-5, 1e-5, 1e-5])]
-        found = minimise(
-            objective,
-            point,
-            tolerance or 1e-9 * objective.observations,
-            hessian,
-            restarts=4,
-            trusted=values[0] > 1,
-        )
+        found = minimise(objective, point, tolerance, hessian, restarts=4, trusted=values[0] > 1)
         moved = np.linalg.solve(inverse_root(hessian, 1e-2), found.point - point)
-        if slope.value - found.value < 0.01 and moved @ moved < 0.05:
-            found = found._replace(converged=True)
-            break
-    earlier, point = point, off_the_boundary(objective, found.point)
-    if found.converged and np.abs(point - earlier).max(initial=0) > 0.02:  # Along a flat valley.
-        hessian = objective.hessian(point, objective.slope(point).information())
-    return Optimum(objective, point, found.value, found.converged, hessian)
+        gain = here.value - found.value
+        if gain < 0.01 and moved @ moved < 0.05:
+            return here if gain < 10 * tolerance else _on_valley_floor(objective, found.point)
+    last = _on_valley_floor(objective, found.point)
+    return last._replace(converged=last.converged and found.converged)

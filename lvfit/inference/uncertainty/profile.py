@@ -263,7 +263,9 @@ class Uncertainty:
             found = minimise(constrained, start, tolerance, curvature, restarts=6, trusted=easy)
             if not np.isfinite(found.value):
                 return None  # What cannot be computed cannot be ruled out.
-            point, stalled = constrained.refined(found.point)
+            point, stalled = found.point, False
+            if self._root(point) > critical - closeness:  # Any point below is within the interval.
+                point, stalled = constrained.refined(point)
             reached = side * (quantity(point)[0] - centre)
             latest = _ProfilePoint(reached, self._root(point), point, stalled)
             if abs(latest.root - critical) < closeness and reached > 0:
