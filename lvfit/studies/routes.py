@@ -27,7 +27,7 @@ FIT, REFIT, BUDGET, PUSH = (
     "push test",
 )
 NEAR_ENOUGH = 0.12  # The refit's extrapolation in K. Beyond it, new runs replace the last.
-REFIT_RADIUS = 0.2  # Of the ring of starts, in log counts.
+REFIT_RADIUS = 0.4  # Of the ring of starts, in log counts.
 HALF_WIDTH = 0.035  # That the refit aims for.
 MOST_ROWS = 2_500_000
 MOST_WORK = {True: 5e8, False: 2e10}  # Animal-steps, for models with and without traits.

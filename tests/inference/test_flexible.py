@@ -11,7 +11,9 @@ from experiments.off_form_worlds import WORLDS, World, monthly
 from lvfit import RosenzweigMacArthur
 from lvfit.equations.departures import DATA_CAPACITY, Departure, Layout, flexible
 from lvfit.inference.likelihoods import serial
+from lvfit.inference.optimise.search import ROUGHLY, polish
 from lvfit.inference.uncertainty.constrained import Constrained
+from lvfit.inference.uncertainty.profile import Uncertainty
 
 
 def fitted(table, **options):
@@ -221,3 +223,12 @@ def test_births_and_deaths_that_cancel_give_no_rates_and_no_bound(published):
     assert fit.hopf().lower is None and fit.hopf().status == "unidentified"
     assert not fit.curves and not fit.departures
     assert 500 < fit.hopf(assume_form=True).lower < 1450
+
+
+def test_the_cut_off_does_not_depend_on_where_along_a_valley_the_search_began(fit):
+    optimum, inverse = fit.flexible.uncertainty.optimum, fit.flexible.inverse()
+    flattest, roots = np.linalg.eigh(optimum.hessian)[1][:, 0], []
+    for along in (-0.3, -0.1, 0.1, 0.3):
+        found = polish(optimum.objective, optimum.point + along * flattest, ROUGHLY)
+        roots.append(Uncertainty(found).critical_root(inverse(found.point)[1]))
+    assert max(roots) < 1.01 * min(roots)
