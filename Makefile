@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# On small matrices the threads of OpenBLAS only spin, at the other worker's cost.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 .PHONY: demo test test-slow site lowest lint benchmark gpu gallery
 
@@ -16,10 +18,10 @@ demo: $(VENV)/has-base
 	$(BIN)/lvfit study steppe --out demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow" $(TESTS)
+	$(PYTEST) -m "not slow" $(TESTS)
 
 test-slow: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m slow $(TESTS)
+	$(PYTEST) -m slow $(TESTS)
 
 site: $(VENV)/has-site
 	$(BIN)/mkdocs build

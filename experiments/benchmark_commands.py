@@ -4,6 +4,7 @@ Run on an idle Linux machine: python experiments/benchmark_commands.py FOLDER [T
 """
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -55,6 +56,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("tasks", nargs="*", default=list(tasks), help=", ".join(tasks))
     options = parser.parse_args()
+    for checkout in (ROOT, options.folder):  # As pip does, whatever PYTHONDONTWRITEBYTECODE says.
+        compileall.compile_dir(checkout / "lvfit", quiet=1)
     for task in options.tasks:
         with tempfile.TemporaryDirectory() as here, tempfile.TemporaryDirectory() as there:
             ours, theirs = tasks[task](ROOT, here), tasks[task](options.folder.resolve(), there)

@@ -81,6 +81,17 @@ def _has_runaway_turnover(method: Method, curves: Sequence[rates.Curve]) -> bool
     )
 
 
+def _learned(fit: FlexibleFit, of_form: Optimum) -> tuple[list[rates.Curve] | None, Threshold]:
+    """The rates, if they can be reported, and the threshold as `unscaled` gives it."""
+    if fit.equations.closure_error or not fit.uncertainty.optimum.converged:
+        return None, fit.unscaled()
+    curves = rates.curves(fit, of_form.values)
+    if _has_runaway_turnover(fit.method, curves):
+        reason = "flexible rates fit best with huge births and deaths that cancel"
+        return None, Threshold(parameter=fit.name, status="unidentified", reason=reason)
+    return curves, fit.unscaled()
+
+
 def _departure_notes(departures: Sequence[dict[str, Any]], together: bool) -> list[str]:
     named = [
         f"{one['event']} with {one['along']}"
@@ -122,21 +133,16 @@ def findings(
     assuming_form = replace(verdict, shortage="").applied_to(of_form)
     if verdict.fault:
         return Findings(assuming_form, assuming_form, verdict)
-    uncertainty, found = settled(
-        first.uncertainty, lambda latest: replace(first, uncertainty=latest).unscaled()
+    uncertainty, (curves, found) = settled(
+        first.uncertainty, lambda latest: _learned(replace(first, uncertainty=latest), optimum)
     )
     fit, unscaled = replace(first, uncertainty=uncertainty), verdict.applied_to(found)
     found = fit.rescaled(unscaled)
     if method.equations.closure_error:
         note = "The threshold's interval allows for the error of the closures."
         return Findings(found, assuming_form, verdict, fit, notes=[note])
-    if not uncertainty.optimum.converged:
+    if curves is None:
         return Findings(found, assuming_form, verdict)
-    curves = rates.curves(fit, optimum.values)
-    if _has_runaway_turnover(method, curves):
-        reason = "flexible rates fit best with huge births and deaths that cancel"
-        unknown = Threshold(parameter=found.parameter, status="unidentified", reason=reason)
-        return Findings(unknown, assuming_form, verdict)
     plans = advice.plans(fit, unscaled)
     departures, together = rates.departing(fit, curves)
     notes = [*_departure_notes(departures, bool(together)), *map(advice.described, plans)]

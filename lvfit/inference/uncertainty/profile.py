@@ -169,11 +169,13 @@ class Uncertainty:
         start = np.where(objective.reflected, np.maximum(best, 0.05), best)
         centre, gradient = quantity(best)
         farthest = (FAR_OUT * self.critical_root(gradient)) ** 2
+        # A stiffer penalty is slower to minimise, and a point need only land nearer than the next.
+        weights = dict(zip(targets, (3 / np.gradient(targets)) ** 2, strict=True))
         found: dict[float, float] = {}
         for side in (np.sort(targets[targets > centre]), -np.sort(-targets[targets <= centre])):
             point = start
             for target in side:
-                constrained = Constrained(objective, quantity, target, (30 / target) ** 2)
+                constrained = Constrained(objective, quantity, target, weights[target])
                 point, value, _ = minimise(constrained, point, 0.02, restarts=2)
                 if not np.isfinite(value):
                     break
