@@ -56,6 +56,8 @@ def profile(fit: Fit, *, ax: Axes | None = None) -> Axes:
     ax.plot(heights.index, heights, "o-", ms=4, color=INK if fit.supported else GREY)
     cut_off = heights.attrs.get("cut_off", EXACT_CUT_OFF)
     meaning = "95%" if "cut_off" in heights.attrs else "95%, if the likelihood is exact"
+    if fit.flexible is None and found != fit.hopf(assume_form=True):
+        meaning = "95%, only if the form is exact"
     ax.axhline(cut_off, color=GREY, lw=0.8, ls="--", label=meaning)
     if found.lower is not None and label.startswith("Threshold"):
         ax.axvline(found.lower, color=ACCENT, lw=1.2, label="lower bound")

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import lvfit
 from experiments.off_form_worlds import WORLDS, World, monthly
@@ -223,6 +224,8 @@ def test_births_and_deaths_that_cancel_give_no_rates_and_no_bound(published):
     assert fit.hopf().lower is None and fit.hopf().status == "unidentified"
     assert not fit.curves and not fit.departures
     assert 500 < fit.hopf(assume_form=True).lower < 1450
+    ax = lvfit.plot.profile(fit, ax=Figure().subplots())
+    assert ax.get_legend_handles_labels()[1] == ["95%, only if the form is exact"]
 
 
 def test_the_cut_off_does_not_depend_on_where_along_a_valley_the_search_began(fit):
