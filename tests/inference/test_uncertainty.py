@@ -6,6 +6,9 @@ import lvfit
 from lvfit import priors
 from lvfit.inference.optimise.lbfgs import minimise
 from lvfit.inference.optimise.lockstep import side_by_side
+from lvfit.inference.optimise.objective import Slope
+from lvfit.inference.uncertainty.constrained import Constrained
+from lvfit.inference.uncertainty.quantities import Discontinuous, coordinate
 
 EATEN = np.array([3, 0, 5, 2, 4, 1, 6, 3, 2, 4, 3, 5.0])
 
@@ -148,3 +151,25 @@ def test_a_fit_can_calibrate_its_own_design(mixed_runs):
     )
     found = lvfit.calibrate(fit, 5, check=False, assume_form=True)
     assert found.truth == pytest.approx(fit.hopf().estimate) and found.repeats["covered"].sum() >= 3
+
+
+class NarrowValley:
+    """Rosenbrock's function, as steep as a likelihood of millions of tallies. Its least is 0."""
+
+    def slope(self, point):
+        x, y, z = point
+        residuals = np.array([3e3 * (y - x**2), 3 * (x - 1), z])
+        jacobian = np.array([[-6e3 * x, 3e3, 0], [3, 0, 0], [0, 0, 1]])
+        gradient, information = residuals @ jacobian, jacobian.T @ jacobian
+        return Slope(residuals @ residuals / 2, gradient, lambda: information)
+
+    def value(self, point):
+        return self.slope(point).value
+
+
+def test_a_slow_search_along_a_narrow_valley_has_not_stalled():
+    held = Constrained(NarrowValley(), Discontinuous(coordinate(2)), 0.0, 1.0)
+    start = np.zeros(3)
+    assert held.stalls_at(minimise(held, start, 1e-4, restarts=4).point)
+    point, stalled = held.refined(start)
+    assert not stalled and held.value(point) < 0.1

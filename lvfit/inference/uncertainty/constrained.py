@@ -9,6 +9,7 @@ from lvfit.inference.optimise.objective import Objective, Slope
 from lvfit.inference.uncertainty.quantities import Discontinuous, Quantity
 
 STALLED = 0.1  # The log-likelihood that one more step may promise at a point of a profile.
+MOST_REFINEMENTS = 4
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,15 @@ class Constrained:
         return bool(whitened @ whitened / 2 > STALLED)
 
     def refined(self, point: np.ndarray) -> tuple[np.ndarray, bool]:
-        """Where a search ended, after a finer one if it stalled; and whether that stalls too."""
-        if not self.stalls_at(point):
-            return point, False
-        point = minimise(self, point, 1e-4, restarts=4).point
+        """Where a search ended, after finer ones if it stalled; and whether they stall too.
+
+        With very many data a search is slow, so it goes on for as long as it gains.
+        """
+        for _ in range(MOST_REFINEMENTS):
+            if not self.stalls_at(point):
+                return point, False
+            found = minimise(self, point, 1e-4, restarts=4)
+            point = found.point
+            if found.converged:
+                break
         return point, self.stalls_at(point)
