@@ -60,9 +60,28 @@ def centre_name(state: str) -> str:
 
 
 class _Constants(NamedTuple):
-    sizes: list[Any]  # Of each term.
-    offsets: dict[tuple[str, ...], Any]  # The terms' sum where the events follow their form.
-    capacity: Any  # The data's.
+    sizes: dict[Departure, Any]  # Of the terms that stay where they are.
+    scaled: dict[Departure, Any]  # Of those that move with the capacity.
+    offsets: dict[tuple[str, ...], Any]  # Their sums where the events follow their form.
+    capacity: Any  # The data's, over the centre.
+
+
+def _sums(sizes: Mapping[Departure, Any], levels: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
+    """For each group of events, the sum of its terms. `levels` are the states over their centres."""
+
+    @cache  # So that each is traced once.
+    def basis(k: float, name: str, order: int) -> Any:
+        if order == POWER_LAW:
+            return jnp.log(levels[name])
+        if order > 1:
+            return basis(k, name, order - 1) * basis(k, name, 1)
+        return 1 + k - (1 + k) ** 2 / (levels[name] + k)
+
+    terms: dict[tuple[str, ...], list[Any]] = {}
+    for term, size in sizes.items():
+        factors = (basis(term.half_saturation, *one) for one in term.orders)
+        terms.setdefault(term.events, []).append(reduce(operator.mul, factors, size))
+    return {events: summed(parts) for events, parts in terms.items()}
 
 
 class Flexible(Equations):
@@ -71,61 +90,33 @@ class Flexible(Equations):
     layout: ClassVar[Layout]
     coefficients: ClassVar[tuple[str, ...]]
 
-    def _sums(
-        self, sizes: Sequence[Any], levels: Mapping[str, Any], scaled: Mapping[str, Any]
-    ) -> dict[tuple[str, ...], Any]:
-        """For each group of events, the sum of its terms. Each basis function is traced once."""
-
-        @cache
-        def basis(is_scaled: bool, k: float, name: str, order: int) -> Any:
-            level = (scaled if is_scaled else levels)[name]
-            if is_scaled and level is levels[name]:
-                return basis(False, k, name, order)
-            if order == POWER_LAW:
-                return jnp.log(level)
-            if order > 1:
-                return basis(is_scaled, k, name, order - 1) * basis(is_scaled, k, name, 1)
-            centre = getattr(self, centre_name(name))
-            return 1 + k - (1 + k) ** 2 * centre / (level + k * centre)
-
-        terms: dict[tuple[str, ...], list[Any]] = {}
-        for size, term in zip(sizes, self.layout.departures, strict=True):
-            is_scaled = term.events[0] in self.layout.scaled
-            factors = (basis(is_scaled, term.half_saturation, *one) for one in term.orders)
-            terms.setdefault(term.events, []).append(reduce(operator.mul, factors, size))
-        return {events: summed(parts) for events, parts in terms.items()}
-
-    def _sizes(self) -> list[Any]:
-        pairs = [
-            (getattr(self, n), t)
-            for n, t in zip(self.coefficients, self.layout.departures, strict=True)
-        ]
-        slopes = {(term.events, term.orders): size for size, term in pairs}
-        found = []
-        for size, term in pairs:
+    def _sizes(self) -> dict[Departure, Any]:
+        pairs = zip(self.layout.departures, self.coefficients, strict=True)
+        sizes = {term: getattr(self, name) for term, name in pairs}
+        slopes = {(term.events, term.orders): size for term, size in sizes.items()}
+        for term, size in sizes.items():
             state, order = term.orders[0]
             if order == POWER_LAW:  # Halving an exponent is as likely as doubling it.
-                size = jnp.expm1(size)
+                sizes[term] = jnp.expm1(size)
             elif term.bending:  # An unexpected slope makes a bend likelier.
                 linear, power = ((term.events, ((state, n),)) for n in (1, POWER_LAW))
                 slope = slopes[linear if linear in slopes else power]
-                size *= jnp.sqrt(1 + (slope * (term.bending / term.sd)) ** 2)
-            found.append(size)
-        return found
+                sizes[term] = size * jnp.sqrt(1 + (slope * (term.bending / term.sd)) ** 2)
+        return sizes
 
-    def _finite(self, capacity: Any) -> Any:
+    def _over_centre(self, capacity: Any) -> Any:
         centre = getattr(self, centre_name(self.layout.crowded or ""))
-        return jnp.minimum(capacity, LARGEST_CAPACITY * centre)
+        return jnp.minimum(capacity, LARGEST_CAPACITY * centre) / centre
 
     def _constants(self) -> _Constants:
-        alone: dict[str, Any] = dict.fromkeys(self.states, 0.0)
-        layout, capacity, sizes = self.layout, None, self._sizes()
-        if layout.capacity and layout.crowded:
-            of_data = getattr(self, DATA_CAPACITY)
-            capacity = jnp.where(of_data > 0, of_data, getattr(self, layout.capacity))
-            alone[layout.crowded] = capacity = self._finite(capacity)
-        centres = {name: getattr(self, centre_name(name)) for name in self.states}
-        return _Constants(sizes, self._sums(sizes, centres, alone), capacity)
+        layout, sizes = self.layout, self._sizes()
+        if not (layout.capacity and layout.crowded):
+            return _Constants(sizes, {}, {}, None)
+        scaled = {term: sizes.pop(term) for term in list(sizes) if term.events[0] in layout.scaled}
+        of_data = getattr(self, DATA_CAPACITY)
+        capacity = self._over_centre(jnp.where(of_data > 0, of_data, getattr(self, layout.capacity)))
+        alone = dict.fromkeys(self.states, 0.0) | {layout.crowded: capacity}
+        return _Constants(sizes, scaled, _sums(scaled, alone), capacity)
 
     @classmethod
     def from_vector(cls, vector: Any) -> Self:
@@ -138,15 +129,18 @@ class Flexible(Equations):
 
     def log_factors(self, state: Sequence[Any]) -> dict[str, Any]:
         """For each event that may depart, the log of its rate over the form's."""
-        layout, levels = self.layout, dict(zip(self.states, state, strict=True))
-        sizes, offsets, capacity = vars(self).get("_known") or self._constants()
-        scaled = dict(levels)
+        layout, known = self.layout, vars(self).get("_known") or self._constants()
+        levels = {
+            name: level / getattr(self, centre_name(name))
+            for name, level in zip(self.states, state, strict=True)
+        }
+        totals = _sums(known.sizes, levels)
         if layout.capacity and layout.crowded:
-            scale = capacity / self._finite(self.value_now(layout.capacity))
-            scaled[layout.crowded] = levels[layout.crowded] * scale
+            scale = known.capacity / self._over_centre(self.value_now(layout.capacity))
+            moved = _sums(known.scaled, levels | {layout.crowded: levels[layout.crowded] * scale})
+            totals |= {events: total - known.offsets[events] for events, total in moved.items()}
         factors: dict[str, Any] = {}
-        for events, total in self._sums(sizes, levels, scaled).items():
-            total -= offsets[events]
+        for events, total in totals.items():
             factors |= {
                 name: factors[name] + total if name in factors else total for name in events
             }

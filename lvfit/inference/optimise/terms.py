@@ -16,6 +16,7 @@ from lvfit.core.kernels import Kernel, in_batches, kernel_for
 from lvfit.core.latest import Latest
 
 BATCH = 16
+MOST_BY_ROW = 64  # Unknowns. With more, a gradient costs far less than the rows' scores.
 WIDE_CELLS = 2**24  # Parameter sets times rows in one call on a GPU.
 REVERSE = "reverse"  # A setting that is there only if the loops must take reverse mode.
 Settings = dict[str, Any]
@@ -26,6 +27,7 @@ class Values:
     """A vector whose entries come from `varying` where `sources` is not -1.
 
     The others carry no derivative, which saves work and keeps 0 times infinity out.
+    `varying` is an array, or a list of scalars.
     """
 
     fixed: Any
@@ -36,7 +38,7 @@ class Values:
         sources = np.array(self.sources)[key]
         if (sources < 0).all():
             return self.fixed[key]
-        picked = self.varying[sources if sources.ndim else int(sources)]
+        picked = jnp.asarray(self.varying)[sources] if sources.ndim else self.varying[int(sources)]
         return picked if (sources >= 0).all() else jnp.where(sources < 0, self.fixed[key], picked)
 
 
@@ -129,6 +131,25 @@ def _forward_kernel(
 
 
 @kernel_for
+def _reverse_by_row_kernel(
+    pointwise: Pointwise, form: Any, sources: tuple[int, ...], wide: bool
+) -> Kernel:
+    """Independent rows, followed by their derivatives by every varying entry, in one pass."""
+
+    def scores(vector: Array, columns: Any, settings: Settings) -> Array:
+        rows, point = _as_function(pointwise, form, sources, vector)
+
+        def of_row(row: Any) -> list[Array]:
+            alone = jax.tree.map(lambda value: value[None], row)
+            both = jax.value_and_grad(lambda at: rows(at, alone, settings)[0])
+            return jax.tree.leaves(both(list(point)))
+
+        return jnp.stack(jax.vmap(of_row)(columns))
+
+    return Kernel(jax.vmap(scores, (0, None, None)) if wide else scores, x64=True)
+
+
+@kernel_for
 def _reverse_kernel(pointwise: Pointwise, form: Any, sources: tuple[int, ...]) -> Kernel:
     def total(vector: Array, weights: Array, columns: Any, settings: Settings) -> Any:
         rows, point = _as_function(pointwise, form, sources, vector)
@@ -209,13 +230,19 @@ class Term:
     def has_many_unknowns(self) -> bool:
         return self.directions > MANY_INPUTS
 
+    @cached_property
+    def _is_reversed_by_row(self) -> bool:
+        """Then one kernel gives the rows, their scores and the gradient."""
+        return not self.scalar and BATCH < self.directions <= len(self.varying) <= MOST_BY_ROW
+
     @property
     def suits_reverse_mode(self) -> bool:
-        """Without loops it compiles quickly, and so pays sooner."""
-        return self.directions > (MANY_INPUTS if self.scalar else BATCH)
+        """For the total. Without loops it compiles quickly, and so pays sooner."""
+        is_many = self.directions > (MANY_INPUTS if self.scalar else BATCH)
+        return is_many and not self._is_reversed_by_row
 
     @cached_property
-    def _values_come_with_scores(self) -> bool:
+    def _is_short(self) -> bool:
         return self.rows <= self.few_rows and bool(self.varying) and not self.has_many_unknowns
 
     @cached_property
@@ -243,7 +270,7 @@ class Term:
         self, vectors: np.ndarray, settings: Settings, device: Any, wide: bool
     ) -> np.ndarray:
         """The rows at each of `vectors`: in turn, or with `wide` at once, as suits a GPU."""
-        if self._values_come_with_scores and len(vectors) == 1 and not wide:
+        if (self._is_short or self._is_reversed_by_row) and len(vectors) == 1 and not wide:
             return self.scores(vectors, settings, device, wide)[:, 0]
         kernel, data = (
             _rows_kernel(self.pointwise, self.form, self.scalar, wide),
@@ -261,27 +288,42 @@ class Term:
         """For each of `vectors`, the rows and then their derivatives by each of `varying`."""
         if not self.varying:
             return self.evaluate(vectors, settings, device, wide)[:, None]
+        if self._is_reversed_by_row:
+            kernel = _reverse_by_row_kernel(self.pointwise, self.form, self.sources, wide)
+            return self._scored(kernel, vectors, settings, device, wide, len(self.varying))
         forward = partial(self._forward, vectors, settings, device, wide)
-        if self._values_come_with_scores:
+        if self._is_short:
             key = (vectors.tobytes(), device, *settings.items())
             return self._latest_scores.result(key, forward)
         return forward()
+
+    def _scored(
+        self,
+        kernel: Kernel,
+        vectors: np.ndarray,
+        settings: Settings,
+        device: Any,
+        wide: bool,
+        outputs: int,
+        *directions: np.ndarray,
+    ) -> np.ndarray:
+        data = self._data(settings, device)
+
+        def call(some: np.ndarray, _: Any = None) -> np.ndarray:
+            return np.asarray(kernel(some, *directions, *data, device=device))[..., : self.rows]
+
+        if wide:
+            return in_batches(call, vectors, self._width(len(vectors), outputs))
+        return np.array([call(vector) for vector in vectors])
 
     def _forward(
         self, vectors: np.ndarray, settings: Settings, device: Any, wide: bool
     ) -> np.ndarray:
         kernel = _forward_kernel(self.pointwise, self.form, self.sources, self.scalar, wide)
-        data = self._data(settings, device)
-
-        def along(directions: np.ndarray) -> np.ndarray:
-            def call(some: np.ndarray, _: Any = None) -> np.ndarray:
-                return np.asarray(kernel(some, directions, *data, device=device))[..., : self.rows]
-
-            if wide:
-                return in_batches(call, vectors, self._width(len(vectors), len(directions)))
-            return np.array([call(vector) for vector in vectors])
-
-        first, *rest = map(along, self._seeds)
+        first, *rest = (
+            self._scored(kernel, vectors, settings, device, wide, len(seeds), seeds)
+            for seeds in self._seeds
+        )
         if not (self.has_many_unknowns or self.exclusive):
             return first[:, : 1 + self.directions]
         found = np.concatenate([first, *(part[:, 1:] for part in rest)], axis=1)
