@@ -54,11 +54,22 @@ class Engine:
             lambda n, finish: finish(generator.word(self._key, stream, n, jnp.asarray(index)))
         )
 
-    def apply(self, rule: Callable[..., Any], capacity: int, length: Any, arrays: Any) -> Any:
-        """`rule(slot, values, draws)` for the first `length` of `capacity` slots."""
+    def apply(
+        self, rule: Callable[..., Any], capacity: int, length: Any, arrays: Any, rare: bool = False
+    ) -> Any:
+        """`rule(slot, values, draws)` for the first `length` of `capacity` slots.
+
+        A `rare` rule gets one plain loop, which is slower to run and much quicker to compile.
+        """
         length, trial = jnp.asarray(length, jnp.int32), Draws.blank()
         traced = jax.make_jaxpr(lambda: rule(length, pick(arrays, jnp.int32(0)), trial))()
         word = partial(generator.word, self._key, self._new_stream() if trial.finishes else 0)
+
+        def with_own_draws(slot: Array, values: Any) -> Any:
+            return rule(slot, values, Draws(lambda n, finish: finish(word(n, slot))))
+
+        if rare:
+            return self.form.search(with_own_draws, capacity, length, arrays)
 
         def in_advance(n: int, finish: Finish) -> Array | None:
             """In blocks, XLA would compute a draw again for every result of the rule."""
@@ -202,26 +213,33 @@ class Engine:
         return replace(grown, refused=refused, first_young=first), bred
 
     def extend(
-        self, population: Population, number: Array, make: Callable[..., Traits], arrays: Any = None
+        self,
+        population: Population,
+        number: Array,
+        make: Callable[..., Traits],
+        arrays: Any = None,
+        rare: bool = False,
     ) -> Population:
         """Fill `number` more slots from `make(slot, values, draws)`, without counting them."""
         capacity, length = population.capacity, population.length
         fits = jnp.minimum(number, capacity - self.form.spare_slots - length)
 
-        def living(slot: Array, values: Any, draws: Draws) -> tuple[Traits, Array]:
+        def typed(slot: Array, values: Any, draws: Draws) -> Traits:
             traits = population.set(**make(slot, values, draws)).traits
-            like = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), traits, old_traits)
-            return like, slot < fits
+            return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), traits, old_traits)
 
         old_traits = population.traits
-        new = self.apply(living, capacity, fits, arrays)
+        living = self.form.apply(lambda slot, _: slot < fits, capacity, fits, None)
+        new = (self.apply(typed, capacity, fits, arrays, rare), living)
         traits, alive = self.form.append((old_traits, population.alive), length, new, fits)
         wanted = jnp.maximum(population.wanted, jnp.where(fits < number, length + number, 0))
         return replace(population, traits=traits, alive=alive, length=length + fits, wanted=wanted)
 
     def populate(self, capacity: int, count: Array, new: Callable[[Draws], Traits]) -> Population:
         """`count` animals from `new(draws)`."""
-        traits = self.apply(lambda _, __, draws: new(draws), capacity or BLOCK, count, None)
+        traits = self.apply(
+            lambda _, __, draws: new(draws), capacity or BLOCK, count, None, rare=True
+        )
         if not isinstance(traits, dict):
             raise InputError(
                 "new_prey, new_predator and their like must each return a dict of traits"

@@ -156,7 +156,7 @@ def restore(
         copy = pick(left.traits, draws.integer(count))
         return either(control.fresh | (count == 0), new(draws), copy)
 
-    return engine.extend(left, change.clip(0), added)
+    return engine.extend(left, change.clip(0), added, rare=True)
 
 
 def unlimited_food(model: AgentModel) -> AgentModel:

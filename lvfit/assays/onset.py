@@ -1,10 +1,10 @@
 """Where the agents themselves start to cycle. No fitted equations enter the answer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ NEAR = 0.3  # In log value: the part of the range on which the line is fitted.
 RARER_SPECIES = {True: 330, False: 2000}  # The world's size, for models with and without traits.
 WORK_AT_ONE_PERCENT = {True: 2e9, False: 2.5e10}  # Animal-steps; a bare count's are cheaper.
 BOOTSTRAP = 200
+AMPLE_RUNS = 9 * RING  # On each side of the crossing, for a first estimate.
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +66,10 @@ class _Probe:
         return self.push.growth() if self.push else np.nan
 
     @property
+    def runs(self) -> int:
+        return len(self.push.starts) if self.push else 0
+
+    @property
     def error(self) -> float:
         return float(self.draws.std()) + 1e-12
 
@@ -79,6 +84,17 @@ class _Probe:
         span = 2 * self.push.steps if self.push else 0
         excess, error = np.expm1(span * self.growth), np.exp(span * self.draws).std()
         return int(np.sign(excess)) if abs(excess) > CLEAR * error else 0
+
+
+class Hint(NamedTuple):
+    """Where to look first, which saves runs. The agents' own releases still place each ring.
+
+    `linearised(value)` gives the expected log equilibrium in the widened world, and the Jacobian
+    of the growth per step there.
+    """
+
+    threshold: float
+    linearised: Callable[[float], tuple[np.ndarray, np.ndarray] | None]
 
 
 def _spread(draws: np.ndarray) -> float:
@@ -103,9 +119,12 @@ class _Search:
         pusher: Pusher,
         precision: float,
         side: int | None,
+        hint: Hint | None = None,
     ) -> None:
         self.model, self.parameter, self.low, self.high = model, parameter, low, high
-        self.pusher, self.precision = pusher, precision
+        self.pusher, self.precision, self.hint = pusher, precision, hint
+        # Of the pushes either side of the crossing. The rate's bend biases it by about the square.
+        self.offset = float(np.clip(math.sqrt(precision), 0.1, math.log(SCAN_FACTOR) / 2))
         self.probes: dict[float, _Probe] = {}
         self.random = np.random.default_rng(pusher.seed)
         self.start = self.snapped(getattr(model, parameter))
@@ -172,6 +191,11 @@ class _Search:
                 probe.draws = probe.push.resampled(self.random, BOOTSTRAP)
         return probe
 
+    def _expected_site(self, value: float) -> Site | None:
+        is_near = abs(self._place(value) - self._place(self.start)) < NEAR
+        found = self.hint.linearised(value) if self.hint and is_near else None
+        return found and Site.about(*found, self.lifetime)
+
     def _first_push(self, value: float) -> _Probe:
         known = [
             (abs(self._place(probe.value) - self._place(value)), probe.site)
@@ -181,7 +205,9 @@ class _Search:
         distance, site = min(known, key=lambda pair: pair[0], default=(np.inf, None))
         try:
             world = self._world(value)
-            if distance > 0.12:
+            if expected := self._expected_site(value):
+                site = expected
+            elif distance > 0.12:
                 site = self.pusher.locate(world, site.centre if site else self.guess, self.lifetime)
             return _Probe(value, *self.pusher.centred(world, site)) if site else _Probe(value)
         except ComputationError:  # A population without bound has no equilibrium.
@@ -201,8 +227,14 @@ class _Search:
 
     def scan(self) -> None:
         """Step outward from the model's own value, first on the side where growth nears zero."""
-        ends, open_sides = {1: self.start, -1: self.start}, [1, -1]
-        self.probe(self.start)
+        open_sides = [1, -1]
+        ends = dict.fromkeys(open_sides, self.start)
+        if self.hint:  # Refining would want just these runs.
+            ends = {side: self.moved(self.start, side * self.offset) for side in open_sides}
+        for value in ends.values():
+            probe = self.probe(value)
+            if self.hint:
+                self.probe(value, max(0, AMPLE_RUNS - probe.runs))
         while open_sides and not self.bracket():
             usable = self.usable
             side = open_sides[0]
@@ -222,7 +254,7 @@ class _Search:
             # Before going farther, settle any doubtful value that would complete a bracket.
             signs = {probe.sign for probe in self.usable}
             for probe in self.usable:
-                doubtful = not probe.sign and probe.push and len(probe.push.starts) < 6 * RING
+                doubtful = not probe.sign and probe.runs < 6 * RING
                 if doubtful and (probe.value == value or -np.sign(probe.growth) in signs):
                     self.probe(probe.value, 4 * RING)
 
@@ -255,17 +287,16 @@ class _Search:
         for turn in range(12):
             centre, sides = self.snapped(np.clip(root, *bracket)), []
             for side in (-1, 1):
-                aim = self.moved(centre, 0.1 * side)
+                aim = self.moved(centre, self.offset * side)
                 gaps = {
                     probe.value: abs(self._place(probe.value) - self._place(aim))
                     for probe in self.usable
                 }
                 closest = min(gaps, key=gaps.__getitem__)
-                sides.append(
-                    self.probe(
-                        closest if gaps[closest] < 0.05 else aim, RING * min(4 + 2 * turn, 12)
-                    )
-                )
+                probe = self.probe(closest if gaps[closest] < self.offset / 2 else aim)
+                if turn or probe.runs < AMPLE_RUNS:
+                    self.probe(probe.value, RING * min(4 + 2 * turn, 12))
+                sides.append(probe)
             root, draws = self.crossing(centre)
             between = (
                 sides[0].value <= root <= sides[1].value and sides[0].growth * sides[1].growth < 0
@@ -289,10 +320,17 @@ class _Search:
                     "period": 2 * probe.push.steps * step,
                     "growth": probe.growth / step,
                     "error": probe.error / step,
-                    "runs": len(probe.push.starts),
+                    "runs": probe.runs,
                 }
             rows.append({"value": value, **row})
         return replace(found, parameter=self.parameter, area=area, pushes=rows)
+
+    def _site_between(self, value: float) -> Site:
+        """From the pushes either side of it."""
+        sites = {probe.value: probe.site for probe in self.usable if probe.site}
+        below = max(one for one in sites if one <= value)
+        above = min(one for one in sites if one >= value)
+        return sites[below].toward(sites[above], (value - below) / (above - below or 1))
 
     def _judge(self, bracket: tuple[float, float]) -> Onset:
         reason = "swings grow at one end of this range and die at the other, with no sharp crossing"
@@ -301,9 +339,7 @@ class _Search:
             return undecided
         root, draws = refined
         # A finite world and a finite ring both shift the crossing, by about this much.
-        sites = {probe.value: probe.site for probe in self.usable if probe.site}
-        nearest = min(sites, key=lambda value: abs(value - root))
-        site = sites[nearest]
+        site = self._site_between(self.snapped(root))
         reach = np.hypot(
             1.96 * _spread(draws), max(site.radius**2, 8 / np.exp(site.centre.min())) * abs(root)
         )
@@ -311,7 +347,7 @@ class _Search:
             return undecided
         cost = np.exp(site.centre).sum() * (site.settling + 2 * site.half_period)
         runs = RING * int(np.clip(self.budget / 10 / cost / RING, 3, 100))
-        drift = self.pusher.drift(self._world(nearest), site, runs)
+        drift = self.pusher.drift(self._world(self.snapped(root)), site, runs)
         low, high = (self.probes[value] for value in bracket)
         slope = abs(high.growth - low.growth) / (high.value - low.value)
         if abs(drift.mean()) > max(CLEAR * drift.std(), 2 * reach * slope):
@@ -385,7 +421,24 @@ def onset(
     the world is made. The status is "found", "none" if
     swings clearly die (or clearly grow) throughout, or "undecided".
     """
+    return searched(model, vary, between, seed, precision, side, device)
+
+
+def searched(
+    model: AgentModel | type[AgentModel],
+    vary: str,
+    between: Sequence[float] | None,
+    seed: int,
+    precision: float,
+    side: int | None,
+    device: str,
+    hint: Hint | None = None,
+) -> Onset:
+    """`onset`, which with a `hint` starts at its threshold, and not at the model's value."""
     model = as_own_model(model, "the push test")
+    if hint:
+        is_whole = model.declared[vary].whole
+        model = model.changing_only(vary, round(hint.threshold) if is_whole else hint.threshold)
     whole("for the push test, the number of species", len(model.species), 2, MOST_SPECIES)
     low, high = search_range(model, vary, between)
     precision = Parameter(at_least=1e-4, at_most=0.2).checked("precision", precision)
@@ -393,6 +446,5 @@ def onset(
     if (side or 1) > 1 and model.enlarged(1) is None:
         raise InputError(f"{model.name} must define enlarged to run in a wider world")
     with progress(f"pushing {model.name}"):
-        return _Search(
-            model, vary, low, high, Pusher(valid_seed(seed), device), precision, side
-        ).result()
+        pusher = Pusher(valid_seed(seed), device)
+        return _Search(model, vary, low, high, pusher, precision, side, hint).result()

@@ -1,7 +1,7 @@
 """The push test at one setting: how fast a swing about the agents' own equilibrium grows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from itertools import count
 
 import numpy as np
@@ -18,6 +18,11 @@ FEWEST = 6  # Animals. Below it a species is taken not to persist.
 MOST_GROWTH = 50  # An equilibrium this many times the first guess is taken not to exist.
 
 
+def _settling(lifetime: float) -> int:
+    """The steps that hidden states get to settle, given a predator's lifetime."""
+    return max(30, round(lifetime / 2))
+
+
 @dataclass(frozen=True)
 class Site:
     """An equilibrium in log counts, the shape of swings about it, and their times in steps."""
@@ -26,6 +31,22 @@ class Site:
     shape: np.ndarray
     settling: int
     half_period: int
+
+    @classmethod
+    def about(cls, centre: np.ndarray, jacobian: np.ndarray, lifetime: float) -> "Site":
+        """From the Jacobian of the log counts' growth per step."""
+        values, others = np.linalg.eigvals(jacobian), jacobian - np.diag(np.diag(jacobian))
+        shape = np.sqrt(np.linalg.norm(others, axis=1) / np.linalg.norm(others, axis=0))
+        pair = values[np.lexsort((-np.abs(values), -np.abs(values.imag)))[:2]]
+        half_period = max(4, round(np.pi / np.sqrt(np.abs(pair.prod()))))
+        return cls(centre, np.sqrt(shape), max(_settling(lifetime), half_period // 4), half_period)
+
+    def toward(self, other: "Site", share: float) -> "Site":
+        centre, shape, settling, half_period = (
+            ours + share * (theirs - ours)
+            for ours, theirs in zip(astuple(self), astuple(other), strict=True)
+        )
+        return Site(centre, shape, round(settling), round(half_period))
 
     @property
     def radius(self) -> float:
@@ -110,11 +131,8 @@ class Pusher:
         return runs
 
     def locate(self, model: AgentModel, guess: np.ndarray, lifetime: float) -> Site | None:
-        """Newton's method on the growth of populations that are held still. None if none coexist.
-
-        `lifetime` is a predator's, in steps. It sets how long hidden states get to settle.
-        """
-        centre, settling = guess, max(30, round(lifetime / 2))
+        """By Newton's method on the growth of populations held still. None if none coexist."""
+        centre, settling = guess, _settling(lifetime)
         for _ in range(14):
             starts = ring(centre, np.full(len(centre), 0.25), RING)
             late = self._held(model, starts, settling + max(40, round(lifetime)), 0).isel(
@@ -127,8 +145,7 @@ class Pusher:
                 ]
             )
             jacobian, _ = _regression(starts, growth)
-            values, here = np.linalg.eigvals(jacobian), growth.mean(axis=0)
-            others = jacobian - np.diag(np.diag(jacobian))
+            here, others = growth.mean(axis=0), jacobian - np.diag(np.diag(jacobian))
             # Each species feeds a later one and is eaten by it, and no mode runs away alone.
             is_web = (
                 all((row[:n] > 0).any() for n, row in enumerate(others) if n)
@@ -137,11 +154,7 @@ class Pusher:
             if np.linalg.det(-jacobian) > 0 and is_web:
                 step = -np.linalg.solve(jacobian, here)
                 if np.abs(step).max() < 0.2:
-                    shape = np.sqrt(np.linalg.norm(others, axis=1) / np.linalg.norm(others, axis=0))
-                    pair = values[np.lexsort((-np.abs(values), -np.abs(values.imag)))[:2]]
-                    half_period = max(4, round(np.pi / np.sqrt(np.abs(pair.prod()))))
-                    settling = max(settling, half_period // 4)
-                    return Site(centre + step, np.sqrt(shape), settling, half_period)
+                    return Site.about(centre + step, jacobian, lifetime)
             else:  # Far from any equilibrium: starving predators need more prey, and so on.
                 step = np.sign(np.append(0, here[:-1]) - np.append(here[1:], 0)) * 0.4
             centre = centre + step.clip(-0.6, 0.6)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
@@ -18,11 +17,23 @@ from lvfit.equations.stepping import advance
 SAMPLES = 1024
 STRIDE = 0.05
 SETTLING_PERIODS = 30
+RELATIVE_STEP = 0.003
 
 
-def _derivatives(model: Dynamics, state: Any) -> Any:
-    first = jax.jacfwd(lambda x: jnp.stack(model.drift(list(x))))
-    return first(state), jax.jacfwd(first)(state), jax.jacfwd(jax.jacfwd(first))(state)
+def _jacobian(model: Dynamics, state: np.ndarray) -> np.ndarray:
+    growth, slopes = stability.linearised(model, np.log(state))
+    return slopes * state[:, None] / state + np.diag(growth)
+
+
+def _changes_of_jacobian(model: Dynamics, state: np.ndarray, along: np.ndarray) -> np.ndarray:
+    """Its first and second derivatives, by fourth-order differences, good to about nine digits.
+
+    The Jacobian is exact and already compiled. Third derivatives would take seconds to compile.
+    """
+    step = RELATIVE_STEP / np.abs(along / state).max()
+    nearby = [_jacobian(model, state + n * step * along) for n in range(-2, 3)]
+    weights = np.array([[1, -8, 0, 8, -1], [-1, 16, -30, 16, -1]]) / 12 / [[step], [step**2]]
+    return np.tensordot(weights, nearby, 1)
 
 
 def _orbit(model: Dynamics, log_start: Any, span: Any) -> Any:
@@ -40,7 +51,6 @@ def _orbit(model: Dynamics, log_start: Any, span: Any) -> Any:
     return lax.scan(sample, list(log_start), None, SAMPLES)[1]
 
 
-_derivative_kernel = Kernel(_derivatives, x64=True, light=True)
 _orbit_kernel = Kernel(_orbit, x64=True, scalar=True)
 
 
@@ -60,9 +70,7 @@ class NormalForm:
 
 def normal_form(model: Dynamics, state: np.ndarray) -> NormalForm:
     """The first Lyapunov coefficient by the projection formula, for a mode of unit length."""
-    a, b, c = map(
-        np.asarray, _derivative_kernel(stability.as_arrays(model), np.asarray(state, float))
-    )
+    a = _jacobian(model, state)
     values, vectors = np.linalg.eig(a)
     index = int(
         np.argmin(
@@ -70,9 +78,11 @@ def normal_form(model: Dynamics, state: np.ndarray) -> NormalForm:
         )
     )
     q, p, frequency = vectors[:, index], np.linalg.inv(vectors)[index], values[index].imag
-    steady = np.linalg.solve(a, b @ q @ q.conj())
-    doubled = np.linalg.solve(2j * frequency * np.eye(len(a)) - a, b @ q @ q)
-    cubic = p @ (c @ q @ q @ q.conj() - 2 * b @ q @ steady + b @ q.conj() @ doubled)
+    real, imaginary = (_changes_of_jacobian(model, state, part) for part in (q.real, q.imag))
+    b, c = real[0] + 1j * imaginary[0], real[1] + imaginary[1]  # B(q, .) and C(q, conj q, .).
+    steady = np.linalg.solve(a, b @ q.conj())
+    doubled = np.linalg.solve(2j * frequency * np.eye(len(a)) - a, b @ q)
+    cubic = p @ (c @ q - 2 * b @ steady + b.conj() @ doubled)
     return NormalForm(complex(values[index]), q, float(cubic.real / (2 * frequency)))
 
 
@@ -88,7 +98,7 @@ class Cycle:
 def limit_cycle(model: Dynamics, state: np.ndarray | None = None) -> Cycle | None:
     """The attractor around an equilibrium that spirals outward, or None if there is none."""
     refuse_tracers("limit_cycle", "integrate", model, state)
-    state = stability.equilibrium(model) if state is None else state
+    state = stability.equilibrium(model) if state is None else np.asarray(state, float)
     if state is None:
         return None
     centre = np.log(state)

@@ -15,6 +15,7 @@ from lvfit.agents.simulate import simulate
 from lvfit.assays import onset as pushing
 from lvfit.assays.push import RING, held_at, ring
 from lvfit.core.estimates import Threshold
+from lvfit.equations import stability
 from lvfit.equations.models import RosenzweigMacArthur
 from lvfit.inference.fit import fit
 from lvfit.inference.form.advice import half_width
@@ -145,6 +146,30 @@ def refit_at_threshold(
         elif excess <= 1 or (more := _affordable_runs(series, 1.2 * excess**2)) <= 0:
             break
     return found
+
+
+def push_test(
+    model: AgentModel,
+    vary: str,
+    refit: Refit | None,
+    side: int,
+    seed: int,
+    device: str,
+    near: float | None,
+    precision: float,
+) -> pushing.Onset:
+    """`near` and a `refit` in this parameter only say where to look first."""
+
+    def linearised(value: float) -> tuple[np.ndarray, np.ndarray] | None:
+        if not refit or refit.threshold.status != "found":
+            return None
+        equations = refit.fit.learned_model.replace(K=value * refit.unit)
+        if (state := equations.equilibrium()) is None:
+            return None
+        return np.log(state), stability.linearised(equations, np.log(state))[1] * model.step_length
+
+    hint = None if near is None else pushing.Hint(near, linearised)
+    return pushing.searched(model, vary, None, seed, precision, side, device, hint)
 
 
 def overrules(onset: pushing.Onset, fitted: Threshold) -> bool:

@@ -157,17 +157,6 @@ def _from_trials(trials: ResponseFit, holling: Fit) -> Threshold:
     return Threshold(1 / value, 1 / highest, 1 / lowest)
 
 
-def _push_test(
-    model: AgentModel, vary: str, hint: float | None, precision: float, **options: Any
-) -> pushing.Onset:
-    """The `hint` only says where to look first. The estimate does not use it."""
-    if hint is None:
-        return pushing.onset(model, vary, precision=precision, **options)
-    declared, start = model.declared[vary], hint / 1.1
-    near = model.changing_only(vary, round(start) if declared.whole else start)
-    return pushing.onset(near, vary, precision=precision, **options)
-
-
 def study(
     model: AgentModel | type[AgentModel] | Callable[..., Any],
     steps: int | None = None,
@@ -246,9 +235,8 @@ def conducted(
         notes.append("The push test was left out: under a season there is no equilibrium to push.")
     elif onset and vary:
         hints = (one.estimate for one in (fitted, budget) if one and one.parameter == vary)
-        push = partial(
-            _push_test, model, vary, seed=seed, side=_side(model, holling), device=device
-        )
+        guide = refit if vary == capacity else None
+        push = partial(routes.push_test, model, vary, guide, _side(model, holling), seed, device)
         measured = push(next(filter(None, hints), None), ROUGH_PUSH)
         is_needed = routes.best_supported(fitted, measured, None).route == routes.PUSH
         if is_needed and measured.estimate:

@@ -1,17 +1,19 @@
 """How an observed count scatters about the true one."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import gammaln, log_ndtr
+from jax.scipy.special import log_ndtr
 
 NOISES = ("lognormal", "normal", "poisson", "negative-binomial")
 COUNT_NOISES = ("poisson", "negative-binomial")
 LEAST_ERROR = 1e-3  # Relative. Without it, noise-free data would have unbounded likelihood.
 LOG_2PI = float(np.log(2 * np.pi))
+STIRLING_FROM = 12  # The series is then good to 2e-13.
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 
 
@@ -23,17 +25,28 @@ class Noise(NamedTuple):
 
 
 def log_rising(size: Any, count: Any) -> Array:
-    """log(Gamma(size + count) / (Gamma(size) size**count)), accurate however large `size` is."""
+    """log(Gamma(size + count) / (Gamma(size) size**count)), accurate however large `size` is.
 
-    def stirling_tail(x: Any) -> Array:
-        return (1 / 12 - (1 / 360 - (1 / 1260 - 1 / (1680 * x * x)) / (x * x)) / (x * x)) / x
+    By Stirling's series at a larger size, and the recurrence back down. `gammaln` and its
+    derivative take several times as long to compile.
+    """
+    large = size + STIRLING_FROM
+    unit = 1 / large
 
-    large, small = jnp.maximum(size, 15), jnp.minimum(size, 15)
-    series = (large + count - 0.5) * jnp.log1p(count / large) - count
-    series += stirling_tail(large + count) - stirling_tail(large)
-    return jnp.where(
-        size > 15, series, gammaln(small + count) - gammaln(small) - count * jnp.log(small)
-    )
+    def stirling_tail(inverse: Any) -> Any:
+        square = inverse**2
+        return (1 / 12 - (1 / 360 - (1 / 1260 - square / 1680) * square) * square) * inverse
+
+    def log_product(first: Any) -> Array:
+        return jnp.log(math.prod((first + n) * unit for n in range(STIRLING_FROM)))
+
+    series = (large + count - 0.5) * jnp.log1p(count * unit) - count
+    series += stirling_tail(1 / (large + count)) - stirling_tail(unit)
+    return series - count * jnp.log(size * unit) + log_product(size) - log_product(size + count)
+
+
+def log_factorial(count: Any) -> Array:
+    return log_rising(1.0, count)
 
 
 def _count_kernel(count: Any, log_mean: Any, size: Any) -> Array:
@@ -47,7 +60,7 @@ def _size(sigma: Any) -> Array:
 def count_density(count: Any, log_mean: Any, sigma: Any) -> Array:
     """Negative binomial with variance mean + (sigma mean)**2, which is Poisson at sigma 0."""
     size = _size(sigma)
-    return _count_kernel(count, log_mean, size) + log_rising(size, count) - gammaln(count + 1)
+    return _count_kernel(count, log_mean, size) + log_rising(size, count) - log_factorial(count)
 
 
 def _normal(miss: Any, variance: Any) -> Array:

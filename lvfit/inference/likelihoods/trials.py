@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import gammaln
 
 from lvfit.core.errors import InputError, choose
 from lvfit.equations.dynamics import summed
 from lvfit.equations.model import Equations
 from lvfit.equations.responses import Response
 from lvfit.equations.stepping import advance
-from lvfit.inference.likelihoods.noise import count_density, log_rising
+from lvfit.inference.likelihoods.noise import count_density, log_factorial, log_rising
 from lvfit.inference.optimise.terms import REVERSE, Settings, Term, row_by_row
 from lvfit.series.trials import Trials
 
@@ -116,10 +115,10 @@ def pointwise(form: Design, values: Any, columns: Any, settings: Settings) -> Ar
                 count * log_share + log_rising(size * jnp.exp(jnp.maximum(log_share, -300)), count),
                 0.0,
             )
-            - gammaln(count + 1)
+            - log_factorial(count)
             for count, log_share in ((eaten, log_eaten), (left, log_left))
         ]
-        return None, summed(parts) + gammaln(offered + 1) - log_rising(size, offered)
+        return None, summed(parts) + log_factorial(offered) - log_rising(size, offered)
 
     return row_by_row(trial, None, columns, settings)
 
