@@ -3,8 +3,8 @@
 import re
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -18,7 +18,9 @@ from lvfit.core.progress import work_clock
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+LONGEST_WAIT = 3.0  # Seconds.
 _compile_times: list[float] = []
+_tracing = threading.RLock()
 
 
 def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -70,6 +72,20 @@ def _using_every_argument(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *given: (function(*given), sum(map(_first_element, jax.tree.leaves(given))))
 
 
+@contextmanager
+def _turn_to_trace() -> Iterator[None]:
+    """Tracing holds Python's lock and compiling does not, so taking turns keeps two cores busy.
+
+    The wait is bounded, since a user's code may itself wait for a kernel while it is traced.
+    """
+    is_ours = _tracing.acquire(timeout=LONGEST_WAIT)
+    try:
+        yield
+    finally:
+        if is_ours:
+            _tracing.release()
+
+
 class Kernel:
     """`jax.jit` that compiles once for each signature, however many threads call it.
 
@@ -107,12 +123,12 @@ class Kernel:
 
     def _compile(self, arguments: tuple[Any, ...], device: Any) -> Callable[..., Any]:
         def compiled(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
-            if self.name:
-                function = programs.traced(
-                    self.name + variant, function, arguments, device.platform.replace("gpu", "cuda")
-                )
-            options = self._cpu_options if device.platform == "cpu" else None
-            return jax.jit(function).lower(*arguments).compile(options)
+            with _turn_to_trace():
+                if self.name:
+                    platform = device.platform.replace("gpu", "cuda")
+                    function = programs.traced(self.name + variant, function, arguments, platform)
+                lowered = jax.jit(function).lower(*arguments)
+            return lowered.compile(self._cpu_options if device.platform == "cpu" else None)
 
         if self._scalar and device.platform == "cpu":
             try:

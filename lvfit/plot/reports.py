@@ -1,5 +1,6 @@
 """Figures of several panels, one for each kind of result."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,15 +72,16 @@ def prepare_report(holling: Fit, nearest: Fit) -> None:
 
 def write_report(study: Study, folder: PathLike) -> Path:
     """Write report.png, report.json and runs.nc. None is replaced until all are ready."""
-    folder, figure = output_folder(folder), report(study)
-    with ExitStack() as stack:
+    folder = output_folder(folder)
+    with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
+        packed, figure = pool.submit(netcdf_bytes, study.runs), report(study)
         image, text, runs = (
             stack.enter_context(atomically(folder / name))
             for name in ("report.png", "report.json", STUDY_RUNS)
         )
         render(figure, image, "png")
         text.write_text(to_json(study) + "\n", encoding="utf-8")
-        runs.write_bytes(netcdf_bytes(study.runs))
+        runs.write_bytes(packed.result())
     return folder
 
 

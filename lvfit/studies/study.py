@@ -1,5 +1,6 @@
 """The main job: from an agent model to its functional response and its Hopf threshold."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -36,6 +37,7 @@ from lvfit.studies.theory import mean_field
 OTHER_RESPONSES = (f"{HOLLING}:hassell-varley", f"{HOLLING}:beddington")
 FORMS = (LotkaVolterra.name, Logistic.name, HOLLING, *OTHER_RESPONSES)
 ROUGH_PUSH, FINE_PUSH = 0.03, 0.015  # Relative errors: to test a fit, and to be the answer.
+HEAD_START = 0.7  # Seconds, for the code that is needed first to be traced first.
 SWING_SETTINGS = np.array([0.55, 0.7, 0.85, 1.0, 1.15, 1.3])  # As multiples of the threshold.
 
 
@@ -73,7 +75,10 @@ def _side(model: AgentModel, fitted: Fit) -> int:
 
 def _compile_wide_world(model: AgentModel, counts: Callable[[], Any], device: str) -> None:
     if _is_enrichable(model) and not isinstance(model, Simulator):
-        in_background(lambda: routes.compile_wide_world(model, np.maximum(counts(), 1), device))
+        in_background(
+            lambda: time.sleep(HEAD_START),
+            lambda: routes.compile_wide_world(model, np.maximum(counts(), 1), device),
+        )
 
 
 def _flexible_fits(
