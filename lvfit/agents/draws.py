@@ -5,6 +5,7 @@ batches or the device.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -43,10 +44,15 @@ def run_keys(seed: int, runs: np.ndarray) -> np.ndarray:
     return np.stack(threefry((low, high), (runs.astype(np.uint32), np.zeros_like(low))), axis=1)
 
 
+@partial(jax.jit, inline=True)  # So that its rounds are traced once.
+def _first_word(key: Key, counter: Key) -> Array:
+    return threefry(key, counter, DRAW_ROUNDS)[0]
+
+
 def word(key: Key, stream: int, position: int, index: Array) -> Array:
     """Word number `position` that a stream gives to the animal or event `index`."""
     counter = (index.astype(jnp.uint32), np.uint32(stream << 16 | position))
-    return threefry(key, counter, DRAW_ROUNDS)[0]
+    return _first_word(key, counter)
 
 
 def as_drawn(word: Array) -> Array:

@@ -88,6 +88,7 @@ class LoopForm:
         def turn(slot: Array, results: Any) -> Any:
             return put(results, slot, rule(slot, get(arrays, slot)))
 
+        rule = jax.jit(rule, inline=True)
         example = jax.eval_shape(rule, length, get(arrays, 0))
         return self._kept(over_slots(length, capacity, turn, self._reused(capacity, example)))
 

@@ -197,13 +197,13 @@ class Pusher:
         starts, paths = self._release(model, site, runs, site.half_period)
         return Push(starts, paths[:, -1], site.half_period)
 
-    def drift(self, model: AgentModel, site: Site, runs: int) -> np.ndarray:
-        """Bootstrap values of the growth in a second half turn, less that in the first.
+    def whole_turn(self, model: AgentModel, site: Site, runs: int) -> tuple[Push, np.ndarray]:
+        """The first half turn, and bootstrap values of the second's growth less the first's.
 
-        It is zero if the counts are all that matters, and not if slow hidden states are.
+        That drift is zero if the counts are all that matters, and not if slow hidden states are.
         """
         steps, random = site.half_period, np.random.default_rng(self.seed)
         starts, paths = self._release(model, site, runs, 2 * steps)
         half, whole = (Push(starts, paths[:, n * steps], n * steps, n / 2) for n in (1, 2))
         resamples = random.integers(runs, size=(200, runs))
-        return np.array([2 * (whole.growth(rows) - half.growth(rows)) for rows in resamples])
+        return half, np.array([2 * (whole.growth(rows) - half.growth(rows)) for rows in resamples])

@@ -114,7 +114,9 @@ class Flexible(Equations):
             return _Constants(sizes, {}, {}, None)
         scaled = {term: sizes.pop(term) for term in list(sizes) if term.events[0] in layout.scaled}
         of_data = getattr(self, DATA_CAPACITY)
-        capacity = self._over_centre(jnp.where(of_data > 0, of_data, getattr(self, layout.capacity)))
+        capacity = self._over_centre(
+            jnp.where(of_data > 0, of_data, getattr(self, layout.capacity))
+        )
         alone = dict.fromkeys(self.states, 0.0) | {layout.crowded: capacity}
         return _Constants(sizes, scaled, _sums(scaled, alone), capacity)
 

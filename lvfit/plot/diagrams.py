@@ -29,7 +29,7 @@ from lvfit.sweeps.maps import MAPS
 from lvfit.sweeps.maps import sweep_maps as maps_of
 
 if TYPE_CHECKING:
-    from lvfit.assays.onset import Onset
+    from lvfit.assays.onset_search import Onset
 
 
 def mark(ax: Axes, threshold: Threshold | None, label: str, colour: str) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from lvfit.agents.model import AgentModel
-from lvfit.assays import onset as pushing
+from lvfit.assays.onset_search import Onset
 from lvfit.core.estimates import Estimate, Threshold
 from lvfit.core.files import plain
 from lvfit.core.reports import Report
@@ -42,7 +42,7 @@ class Study(Report):
     trials: ResponseFit | None
     hopf: Answer
     thresholds: dict[str, Threshold]
-    onset: pushing.Onset | None
+    onset: Onset | None
     kill_curve: dict[str, list[float]]
     kills_by_predators: dict[str, list[float]]
     swings: dict[str, list[float]]

@@ -12,7 +12,8 @@ from lvfit.agents.external.simulator import Simulator
 from lvfit.agents.interventions import IDLE
 from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import simulate
-from lvfit.assays import onset as pushing
+from lvfit.assays.onset import searched
+from lvfit.assays.onset_search import Hint, Onset, world_side
 from lvfit.assays.push import RING, held_at, ring
 from lvfit.core.estimates import Threshold
 from lvfit.equations import stability
@@ -75,7 +76,7 @@ def _runs_near_equilibrium(
 
 def compile_wide_world(model: AgentModel, typical: np.ndarray, device: str) -> None:
     """The world that the refit and the push test will use, if these are the mean counts."""
-    side = pushing.world_side(model, typical, any(model.with_traits()))
+    side = world_side(model, typical, any(model.with_traits()))
     if side > 1 and (world := model.enlarged(side)):
         compile_for(world, 2 * RING, [IDLE], device)
 
@@ -157,7 +158,7 @@ def push_test(
     device: str,
     near: float | None,
     precision: float,
-) -> pushing.Onset:
+) -> Onset:
     """`near` and a `refit` in this parameter only say where to look first."""
 
     def linearised(value: float) -> tuple[np.ndarray, np.ndarray] | None:
@@ -168,11 +169,11 @@ def push_test(
             return None
         return np.log(state), stability.linearised(equations, np.log(state))[1] * model.step_length
 
-    hint = None if near is None else pushing.Hint(near, linearised)
-    return pushing.searched(model, vary, None, seed, precision, side, device, hint)
+    hint = None if near is None else Hint(near, linearised)
+    return searched(model, vary, None, seed, precision, side, device, hint)
 
 
-def overrules(onset: pushing.Onset, fitted: Threshold) -> bool:
+def overrules(onset: Onset, fitted: Threshold) -> bool:
     """Whether the push test contradicts the fit, or is twice as precise."""
     if onset.status != "found":
         return onset.status == "none"
@@ -181,7 +182,7 @@ def overrules(onset: pushing.Onset, fitted: Threshold) -> bool:
     return abs(ours - theirs) > CONTRADICTION * error or 2 * half_width(onset) < half_width(fitted)
 
 
-def best_supported(fitted: Answer, onset: pushing.Onset | None, budget: Threshold | None) -> Answer:
+def best_supported(fitted: Answer, onset: Onset | None, budget: Threshold | None) -> Answer:
     """The fit unless the push test overrules it; else that test; else the energy budget."""
     is_comparable = onset is not None and onset.parameter == fitted.parameter
     if fitted.status == "found" and not (onset and is_comparable and overrules(onset, fitted)):

@@ -13,8 +13,9 @@ from lvfit.agents.external.simulator import Simulator, refusal
 from lvfit.agents.interventions import IDLE
 from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import as_own_model, as_prey_and_predator, simulate
-from lvfit.assays import onset as pushing
 from lvfit.assays.feeding import feeding_trials
+from lvfit.assays.onset import search_range
+from lvfit.assays.onset_search import world_side
 from lvfit.core.errors import ComputationError, InputError, valid_seed, whole
 from lvfit.core.estimates import Threshold
 from lvfit.core.kernels import in_background
@@ -70,7 +71,7 @@ def _has_season(holling: Fit) -> bool:
 
 
 def _side(model: AgentModel, fitted: Fit) -> int:
-    return pushing.world_side(model, fitted.data.means, bool(fitted.series.attrs["has_traits"]))
+    return world_side(model, fitted.data.means, bool(fitted.series.attrs["has_traits"]))
 
 
 def _compile_wide_world(model: AgentModel, counts: Callable[[], Any], device: str) -> None:
@@ -194,7 +195,7 @@ def conducted(
     model, seed, notes = as_prey_and_predator(model, "a study"), valid_seed(seed), []
     capacity = model.capacity_parameter if model.capacity_parameter in model.declared else None
     if vary is not None:
-        pushing.search_range(as_own_model(model, "the push test"), vary, None)
+        search_range(as_own_model(model, "the push test"), vary, None)
     rows = whole("runs", runs, 1, MOST_ROWS) * (
         whole("steps", model.study_steps if steps is None else steps, 1, MOST_ROWS) + 1
     )

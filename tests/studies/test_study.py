@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import lvfit
-from lvfit.assays.onset import Onset
+from lvfit.assays.onset_search import Onset
 from lvfit.studies.routes import Answer, best_supported
 
 pytestmark = pytest.mark.slow
