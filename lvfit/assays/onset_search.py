@@ -1,0 +1,396 @@
+"""Chooses where to push, until the growth rate's change of sign is pinned down."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lvfit.agents.interventions import IDLE
+from lvfit.agents.model import AgentModel
+from lvfit.agents.simulate import simulate
+from lvfit.assays.push import RING, Push, Pusher, Site
+from lvfit.core.errors import ComputationError
+from lvfit.core.estimates import Threshold
+from lvfit.core.files import plain
+from lvfit.core.reports import Report
+from lvfit.core.text import number, table
+
+SCAN_FACTOR = 1.4
+CLEAR = 3.0  # Standard errors by which a growth rate must differ from zero.
+NEAR = 0.3  # In log value: the part of the range on which the line is fitted.
+# Of the pushes from the crossing, in log value. The rate's bend biases it by about their square.
+OFFSETS = (0.1, 0.13)
+RARER_SPECIES = {True: 330, False: 2000}  # The world's size, for models with and without traits.
+WORK_AT_ONE_PERCENT = {True: 2e9, False: 2.5e10}  # Animal-steps; a bare count's are cheaper.
+BOOTSTRAP = 200
+AMPLE_RUNS = 8 * RING  # On each side of the crossing, for a first estimate.
+
+
+@dataclass(frozen=True, repr=False)
+class Onset(Report, Threshold):
+    """`pushes` has a row for each value tried, with counts in the units of the given world."""
+
+    area: int = 1
+    pushes: list[dict[str, Any]] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(vars(self))
+
+    def to_pandas(self) -> pd.DataFrame:
+        return pd.DataFrame(self.pushes, dtype=float).set_index("value").rename_axis(self.parameter)
+
+    def report(self) -> str:
+        names = list(self.pushes[0])
+        rows = [
+            [number(row[name]) if row[name] is not None else "" for name in names]
+            for row in self.pushes
+        ]
+        title = f"Growth rate of small swings, in a world of {self.area} times the area"
+        return f"{title}\n{table([[self.parameter, *names[1:]], *rows])}\nOnset of cycles: {self}"
+
+
+@dataclass
+class _Probe:
+    value: float
+    site: Site | None = None
+    push: Push | None = None
+    draws: np.ndarray = field(default_factory=lambda: np.full(BOOTSTRAP, np.nan))
+
+    @property
+    def growth(self) -> float:
+        return self.push.growth() if self.push else np.nan
+
+    @property
+    def runs(self) -> int:
+        return len(self.push.starts) if self.push else 0
+
+    @property
+    def error(self) -> float:
+        return float(self.draws.std()) + 1e-12
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the rate means more than its sign: a swing that dies fast is lost in noise."""
+        return self.push is not None and abs(self.growth) * self.push.steps < 1.2
+
+    @property
+    def sign(self) -> int:
+        """Judged on the determinant, whose error stays symmetric where swings die fast."""
+        span = 2 * self.push.steps if self.push else 0
+        excess, error = np.expm1(span * self.growth), np.exp(span * self.draws).std()
+        return int(np.sign(excess)) if abs(excess) > CLEAR * error else 0
+
+
+class Hint(NamedTuple):
+    """Where to look first, which saves runs. The agents' own releases still place each ring.
+
+    `linearised(value)` gives the expected log equilibrium in the widened world, and the Jacobian
+    of the growth per step there.
+    """
+
+    threshold: float
+    linearised: Callable[[float], tuple[np.ndarray, np.ndarray] | None]
+
+
+def _spread(draws: np.ndarray) -> float:
+    """A standard error that one nearly flat line among the resamples cannot blow up."""
+    return float(np.ptp(np.quantile(draws, [0.025, 0.975])) / 3.92)
+
+
+def world_side(model: AgentModel, typical: np.ndarray, has_traits: bool) -> int:
+    """How many times as wide a world must be for noise to matter little, at these counts."""
+    side = math.ceil(math.sqrt(RARER_SPECIES[has_traits] / typical.min()) - 0.1)
+    affordable = int(math.sqrt(100 * RARER_SPECIES[has_traits] / typical.max()))
+    return 1 if model.enlarged(1) is None else max(1, min(side, affordable))
+
+
+class Search:
+    def __init__(
+        self,
+        model: AgentModel,
+        parameter: str,
+        low: float,
+        high: float,
+        pusher: Pusher,
+        precision: float,
+        side: int | None,
+        hint: Hint | None = None,
+    ) -> None:
+        self.model, self.parameter, self.low, self.high = model, parameter, low, high
+        self.pusher, self.precision, self.hint = pusher, precision, hint
+        self.offset = float(np.clip(math.sqrt(precision), *OFFSETS))
+        self.probes: dict[float, _Probe] = {}
+        self.random = np.random.default_rng(pusher.seed)
+        self.start = self.snapped(getattr(model, parameter))
+        self._look_at_free_runs(side)
+
+    def _varied(self, value: float) -> AgentModel:
+        return self.model.changing_only(self.parameter, value)
+
+    def _look_at_free_runs(self, side: int | None) -> None:
+        """Typical counts and the predators' lifetime, to choose the world's size and the times."""
+        model, pusher = self._varied(self.start), self.pusher
+        runs = simulate(
+            model,
+            max(50, model.study_steps // 2),
+            8,
+            pusher.seed,
+            first_run=4 * 10**9,
+            interventions=[IDLE],
+            device=pusher.device,
+        )
+        together = runs.where((runs[list(model.species)].to_dataarray() > 0).all("variable"))
+        typical = np.nan_to_num([float(together[name].mean()) for name in model.species], nan=1.0)
+        total = {name: float(values.sum()) for name, values in together.data_vars.items()}
+        lifetimes = [
+            total[name] / max((total[f"{name}_births"] + total[f"{name}_deaths"]) / 2, 1)
+            for name in model.species[1:]
+        ]
+        self.lifetime = min(max(lifetimes), model.study_steps / 4)
+        self.has_traits = bool(runs.attrs["has_traits"])
+        self.side = side or world_side(model, typical, self.has_traits)
+        self.guess = np.log(typical * self.side**2)
+        self.budget = WORK_AT_ONE_PERCENT[self.has_traits] * (0.01 / self.precision) ** 2
+
+    def _world(self, value: float) -> AgentModel:
+        model = self._varied(value)
+        return (model.enlarged(self.side) if self.side > 1 else None) or model
+
+    def snapped(self, value: float) -> float:
+        value = float(np.clip(value, self.low, self.high))
+        return round(value) if self.model.declared[self.parameter].whole else float(f"{value:.4g}")
+
+    def _place(self, value: float) -> float:
+        """The scale on which values are spaced: logarithmic unless the range reaches zero."""
+        return math.log(value) if self.low > 0 else 3 * value / (self.high - self.low)
+
+    def moved(self, value: float, distance: float) -> float:
+        moved = (
+            value * math.exp(distance)
+            if self.low > 0
+            else value + distance * (self.high - self.low) / 3
+        )
+        if self.snapped(moved) == value and self.model.declared[self.parameter].whole:
+            moved = value + math.copysign(1, distance)
+        return self.snapped(moved)
+
+    def probe(self, value: float, more_runs: int = 0) -> _Probe:
+        if value not in self.probes:
+            self.probes[value] = self._first_push(value)
+        probe = self.probes[value]
+        if probe.site and probe.push:
+            if more_runs:
+                probe.push += self.pusher.push(self._world(value), probe.site, more_runs)
+            if more_runs or np.isnan(probe.draws).any():
+                probe.draws = probe.push.resampled(self.random, BOOTSTRAP)
+        return probe
+
+    def _expected_site(self, value: float) -> Site | None:
+        is_near = abs(self._place(value) - self._place(self.start)) < NEAR
+        found = self.hint.linearised(value) if self.hint and is_near else None
+        return found and Site.about(*found, self.lifetime)
+
+    def _first_push(self, value: float) -> _Probe:
+        known = [
+            (abs(self._place(probe.value) - self._place(value)), probe.site)
+            for probe in self.probes.values()
+            if probe.site
+        ]
+        distance, site = min(known, key=lambda pair: pair[0], default=(np.inf, None))
+        try:
+            world = self._world(value)
+            if expected := self._expected_site(value):
+                site = expected
+            elif distance > 0.12:
+                site = self.pusher.locate(world, site.centre if site else self.guess, self.lifetime)
+            return _Probe(value, *self.pusher.centred(world, site)) if site else _Probe(value)
+        except ComputationError:  # A population without bound has no equilibrium.
+            return _Probe(value)
+
+    @property
+    def usable(self) -> list[_Probe]:
+        return [self.probes[value] for value in sorted(self.probes) if self.probes[value].push]
+
+    def bracket(self) -> tuple[float, float] | None:
+        """The closest pair of values at which swings clearly grow and clearly die."""
+        clear = [probe for probe in self.usable if probe.sign]
+        pairs = [
+            (a.value, b.value) for a, b in zip(clear, clear[1:], strict=False) if a.sign != b.sign
+        ]
+        return min(pairs, key=lambda pair: abs(pair[0] + pair[1] - 2 * self.start), default=None)
+
+    def _first_value(self, side: int) -> float:
+        """Push at the start, or beside a hint, with the runs that refining there would want."""
+        if not self.hint:
+            return self.probe(self.start).value
+        probe = self.probe(self.moved(self.start, side * self.offset))
+        self.probe(probe.value, max(0, AMPLE_RUNS - probe.runs))
+        return self.probe(probe.value, 0 if probe.sign else 4 * RING).value
+
+    def scan(self) -> None:
+        """Step outward from the start, first on the side where growth nears zero."""
+        open_sides = [1, -1]
+        ends = {side: self._first_value(side) for side in open_sides}
+        while open_sides and not self.bracket():
+            usable = self.usable
+            side = open_sides[0]
+            if len(open_sides) == 2 and len(usable) > 1:
+                toward_growth = 1 if usable[-1].growth > usable[0].growth else -1
+                side = toward_growth * (-1 if any(probe.sign > 0 for probe in usable) else 1)
+            elif len(open_sides) == 2 and usable and usable[0].sign > 0:
+                side = -1
+            value = self.moved(ends[side], side * math.log(SCAN_FACTOR))
+            ends[side], stuck = value, value == ends[side]
+            if (
+                stuck
+                or not self.probe(value).push
+                and any((value - probe.value) * side > 0 for probe in usable)
+            ):
+                open_sides.remove(side)
+            # Before going farther, settle any doubtful value that would complete a bracket.
+            signs = {probe.sign for probe in self.usable}
+            for probe in self.usable:
+                doubtful = not probe.sign and probe.runs < 6 * RING
+                if doubtful and (probe.value == value or -np.sign(probe.growth) in signs):
+                    self.probe(probe.value, 4 * RING)
+
+    def crossing(self, centre: float) -> tuple[float, np.ndarray]:
+        """Where a weighted line through the nearby growth rates is zero, and its bootstrap."""
+
+        def distance(probe: _Probe) -> float:
+            return abs(self._place(probe.value) - self._place(centre))
+
+        ranked = sorted(self.usable, key=lambda probe: (not probe.is_linear, distance(probe)))
+        near = [probe for probe in ranked if probe.is_linear and distance(probe) < NEAR]
+        near = near if len(near) >= 2 else ranked[:2]
+        values = np.array([probe.value for probe in near], float)
+        # Against one over a carrying capacity, the growth rate is nearly a straight line.
+        power = -1 if self.parameter == self.model.capacity_parameter and self.low > 0 else 1
+        rates = np.array([[probe.growth, *probe.draws] for probe in near])
+        slopes, intercepts = np.polyfit(
+            values**power, rates, 1, w=[1 / probe.error for probe in near]
+        )
+        limits = sorted(
+            np.array([self.low / 2 if self.low > 0 else self.low, 2 * self.high], float) ** power
+        )
+        roots = np.clip(-intercepts / slopes, *limits) ** power
+        return float(roots[0]), roots[1:]
+
+    def refine(self, bracket: tuple[float, float]) -> float | None:
+        """Add runs either side of the crossing. None unless it comes to lie between them."""
+        budget, found = self.pusher.work + self.budget, None
+        root = self.crossing(self.snapped(sum(bracket) / 2))[0]
+        for turn in range(12):
+            centre, sides = self.snapped(np.clip(root, *bracket)), []
+            for side in (-1, 1):
+                aim = self.moved(centre, self.offset * side)
+                gaps = {
+                    probe.value: abs(self._place(probe.value) - self._place(aim))
+                    for probe in self.usable
+                }
+                closest = min(gaps, key=gaps.__getitem__)
+                probe = self.probe(closest if gaps[closest] < self.offset / 2 else aim)
+                if turn or probe.runs < AMPLE_RUNS:
+                    self.probe(probe.value, RING * min(4 + 2 * turn, 12))
+                sides.append(probe)
+            root, draws = self.crossing(centre)
+            between = (
+                sides[0].value <= root <= sides[1].value and sides[0].growth * sides[1].growth < 0
+            )
+            found = root if between else None
+            precise = between and _spread(draws) < self.precision * abs(root)
+            if precise or self.pusher.work > budget and (between or turn >= 3):
+                break
+        return found
+
+    def result(self) -> Onset:
+        self.scan()
+        bracket = self.bracket()
+        found = self._judge(bracket) if bracket else self._without_crossing()
+        rows, area, step = [], self.side**2, self.model.step_length
+        for value, probe in sorted(self.probes.items()):
+            row = dict.fromkeys((*self.model.species, "period", "growth", "error", "runs"))
+            if probe.site and probe.push:
+                row = dict(zip(self.model.species, np.exp(probe.site.centre) / area, strict=True))
+                row |= {
+                    "period": 2 * probe.push.steps * step,
+                    "growth": probe.growth / step,
+                    "error": probe.error / step,
+                    "runs": probe.runs,
+                }
+            rows.append({"value": value, **row})
+        return replace(found, parameter=self.parameter, area=area, pushes=rows)
+
+    def _site_between(self, value: float) -> Site:
+        """From the pushes either side of it."""
+        sites = {probe.value: probe.site for probe in self.usable if probe.site}
+        below = max(one for one in sites if one <= value)
+        above = min(one for one in sites if one >= value)
+        return sites[below].toward(sites[above], (value - below) / (above - below or 1))
+
+    def _drift_at(self, value: float, site: Site) -> np.ndarray:
+        """The first half turn of these runs joins the pushes."""
+        cost = np.exp(site.centre).sum() * (site.settling + 2 * site.half_period)
+        runs = RING * int(np.clip(self.budget / 10 / cost / RING, 3, 100))
+        push, drift = self.pusher.whole_turn(self._world(value), site, runs)
+        earlier = self.probes.get(value, _Probe(value)).push
+        self.probes[value] = _Probe(value, site, earlier + push if earlier else push)
+        self.probe(value)
+        return drift
+
+    def _judge(self, bracket: tuple[float, float]) -> Onset:
+        reason = "swings grow at one end of this range and die at the other, with no sharp crossing"
+        undecided = Onset(None, *bracket, status="undecided", reason=reason)
+        if (rough := self.refine(bracket)) is None:
+            return undecided
+        site = self._site_between(value := self.snapped(rough))
+        drift = self._drift_at(value, site)
+        root, draws = self.crossing(value)
+        # A finite world and a finite ring both shift the crossing, by about this much.
+        reach = np.hypot(
+            1.96 * _spread(draws), max(site.radius**2, 8 / np.exp(site.centre.min())) * abs(root)
+        )
+        if reach > 0.25 * abs(root) or not bracket[0] - reach <= root <= bracket[1] + reach:
+            return undecided
+        low, high = (self.probes[value] for value in bracket)
+        slope = abs(high.growth - low.growth) / (high.value - low.value)
+        if abs(drift.mean()) > max(CLEAR * drift.std(), 2 * reach * slope):
+            reason = (
+                f"the first half turn crosses zero near {number(root, 3)}, but the second grows at "
+                "another rate: states other than the counts carry the cycle"
+            )
+            return Onset(status="undecided", reason=reason)
+        return Onset(root, root - reach, root + reach)
+
+    def _without_crossing(self) -> Onset:
+        for rings, probe in product((6, 12, 24, 48), self.usable):
+            if not probe.sign and self.pusher.work < self.budget and not self.bracket():
+                self.probe(probe.value, rings * RING)
+        if bracket := self.bracket():
+            return self._judge(bracket)
+        tried = (
+            f"for {self.parameter} from {number(min(self.probes))} to {number(max(self.probes))}"
+        )
+        signs = {probe.sign for probe in self.usable}
+        if not signs:
+            return Onset(
+                status="undecided", reason=f"no equilibrium with both species was found {tried}"
+            )
+        if 0 in signs:
+            flat = [probe.value for probe in self.usable if not probe.sign]
+            reason = (
+                f"swings neither clearly grow nor die for {self.parameter} = "
+                f"{', '.join(map(number, flat))}"
+            )
+            return Onset(status="undecided", reason=reason)
+        return Onset(
+            status="none",
+            reason=(
+                f"swings {'grow' if 1 in signs else 'die away'} wherever the species coexist, "
+                f"{tried}"
+            ),
+        )
