@@ -1,6 +1,7 @@
 """Settings for the command's own process, which a library must leave alone."""
 
 import atexit
+import ctypes
 import gc
 import glob
 import io
@@ -15,6 +16,10 @@ from typing import Any
 from lvfit.core import files, programs
 
 DAMAGED_ENTRY = "Error reading persistent compilation cache entry for '([^']*)'"
+# For glibc's `mallopt`: no fast bins, and fewer, larger requests to the system. The compiler's many
+# small blocks otherwise cost a twentieth of a command.
+M_MXFAST, M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = 1, -1, -2, -3
+ALLOCATOR = {M_MXFAST: 0, M_TRIM_THRESHOLD: 2**28, M_TOP_PAD: 2**26, M_MMAP_THRESHOLD: 2**25}
 
 
 def _stop(*_: Any) -> None:
@@ -53,6 +58,9 @@ def _keep_compiled_code() -> None:
 def prepare() -> None:
     gc.set_threshold(200_000)  # At the default of 700, collections take a fifth of a short command.
     atexit.register(gc.freeze)  # The last collection would take half a second.
+    if sys.platform == "linux":
+        for setting in ALLOCATOR.items():
+            ctypes.CDLL(None).mallopt(*setting)
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, _stop)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -67,7 +67,7 @@ class _Constants(NamedTuple):
 
 
 def _sums(sizes: Mapping[Departure, Any], levels: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
-    """For each group of events, the sum of its terms. `levels` are the states over their centres."""
+    """For each group of events, the sum of its terms. `levels` are states over centres."""
 
     @cache  # So that each is traced once.
     def basis(k: float, name: str, order: int) -> Any:
