@@ -56,7 +56,7 @@ def _keep_compiled_code() -> None:
 
 
 def prepare() -> None:
-    gc.set_threshold(200_000)  # At the default of 700, collections take a fifth of a short command.
+    gc.set_threshold(10**6)  # At the default of 700, collections take a fifth of a short command.
     atexit.register(gc.freeze)  # The last collection would take half a second.
     if sys.platform == "linux":
         for setting in ALLOCATOR.items():

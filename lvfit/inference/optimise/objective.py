@@ -67,8 +67,15 @@ class Objective:
         names = [*(unknown.name for unknown in self.free), *self.fixed]
         return {name: index for index, name in enumerate(names)}
 
+    @cached_property
+    def _known_places(self) -> dict[tuple[str, ...], np.ndarray]:
+        return {}
+
     def places(self, names: Sequence[str]) -> np.ndarray:
-        return np.array([self._places[name] for name in names], int)
+        """Callers must not change the result."""
+        if (key := tuple(names)) not in self._known_places:
+            self._known_places[key] = np.array([self._places[name] for name in key], int)
+        return self._known_places[key]
 
     def vector(self, points: np.ndarray) -> np.ndarray:
         vector, free = np.empty((*points.shape[:-1], len(self._places))), len(self.free)
