@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax.scipy import stats
 
 from lvfit.core.errors import InputError
 from lvfit.core.parameters import Parameter
@@ -24,7 +24,7 @@ class Normal:
         Parameter(above=0).checked("a prior's sd", self.sd)
 
     def __call__(self, value: Any) -> Any:
-        return stats.norm.logpdf(value, self.mean, self.sd)
+        return jax.scipy.stats.norm.logpdf(value, self.mean, self.sd)
 
 
 @dataclass(frozen=True)
@@ -45,4 +45,4 @@ class Uniform:
             raise InputError(f"a uniform prior needs low < high, not {self.low} and {self.high}")
 
     def __call__(self, value: Any) -> Any:
-        return stats.uniform.logpdf(value, self.low, self.high - self.low)
+        return jax.scipy.stats.uniform.logpdf(value, self.low, self.high - self.low)

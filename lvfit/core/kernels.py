@@ -110,13 +110,13 @@ class Kernel:
     def __call__(self, *arguments: Any, device: Any = None) -> Any:
         device = device or cpu()
         leaves, structure = jax.tree.flatten(arguments)
-        signature = (device, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
-        with jax.enable_x64(self._x64), jax.default_device(device):
+        signature = (device, structure, *[(leaf.shape, leaf.dtype) for leaf in leaves])
+        with jax.enable_x64(self._x64):
             if signature not in self._compiled:
                 with self._locks.setdefault(signature, threading.Lock()):
                     if signature not in self._compiled:
                         began = time.perf_counter()
-                        with work_clock.stopped():
+                        with work_clock.stopped(), jax.default_device(device):
                             self._compiled[signature] = self._compile(arguments, device)
                         _compile_times.append(time.perf_counter() - began)
             return self._compiled[signature](*arguments)

@@ -56,7 +56,7 @@ def paths(
     """
     table = np.stack(
         [np.broadcast_to(values[name], len(starts)) for name in equations.flat_names], 1
-    )
+    ).astype(float)
     is_species = np.isin(equations.states, equations.species)
     state, recorded, leaps, kernel = starts.astype(float), [starts], 0, _leap_kernel(equations)
     longest = 0.0  # The first leap has no length, and only measures the pace.
@@ -78,7 +78,7 @@ def paths(
                 growth, turnover, pace = map(
                     np.asarray,
                     kernel(
-                        table.astype(float),
+                        table,
                         logs,
                         held,
                         np.float64(times[row + 1] - left),

@@ -30,7 +30,7 @@ def _family_with(character: str) -> str | None:
 def add_fonts(artist: Artist) -> set[str]:
     """Give each text the further fonts that it needs. Returns the characters that none has."""
     lacking = set()
-    for text in artist.findobj(Text):
+    for text in filter(Text.get_text, artist.findobj(Text)):
         shown = _characters(font_manager.findfont(text.get_fontproperties()))
         needed = {c for c in text.get_text() if c.isprintable() and ord(c) not in shown}
         families = {_family_with(character) for character in needed}
