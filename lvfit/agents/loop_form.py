@@ -57,8 +57,8 @@ class LoopForm:
 
     def _after_totals(self, length: Array) -> Array:
         """Unless it knows that the sums over an array are done, XLA copies it to change it."""
-        totals, self._totals = self._totals, []
-        return loops.after(totals, length)
+        self._totals = [loops.after(self._totals, length)]
+        return self._totals[0]
 
     def apply(self, rule: Callable[..., Any], capacity: int, length: Array, arrays: Any) -> Any:
         """`rule(slot, values)` for each slot in use."""
