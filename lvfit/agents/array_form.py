@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lvfit.agents.loops import BLOCK
+from lvfit.agents.population import Located
 from lvfit.agents.vectors import either
 
 RUNS = "runs"  # The name of the batched axis.
@@ -76,9 +77,8 @@ class ArrayForm:
             lambda carry: self.in_any_run(carry[0].any()), serve, (where, field, blank)
         )[1:]
 
-    def take_last(
-        self, size: int, stock: Array, stocked: Array, cells: Array, where: Array, length: Array
-    ) -> tuple[Array, Array]:
+    def take_last(self, size: int, offered: Located, taking: Located) -> tuple[Array, Array]:
+        (stock, is_there, _), (cells, where, _) = offered, taking
         items, takers = _slots(len(stock)), _slots(len(cells))
 
         def pair_off(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -91,7 +91,7 @@ class ArrayForm:
             served = waiting & (first[last] == takers)
             return waiting & ~served, fed | served, jnp.where(first < len(cells), size, places)
 
-        places = jnp.where(items < stocked, stock, size)
+        places = jnp.where(is_there, stock, size)
         _, fed, left = lax.while_loop(
             lambda carry: self.in_any_run(carry[0].any()),
             pair_off,
@@ -134,12 +134,12 @@ class ArrayForm:
             _slots(len(counts)), counts, total_repeat_length=len(counts)
         ), counts.sum()
 
-    def append(self, arrays: Any, at: Array, extra: Any, count: Array) -> Any:
+    def append(self, arrays: tuple[Any, Array], at: Array, extra: Any, count: Array) -> Any:
         def merged(old: Array, new: Array) -> Array:
             offset = _slots(len(old)) - at
             return jax.vmap(either)((offset >= 0) & (offset < count), new[offset], old)
 
-        return jax.tree.map(merged, arrays, extra)
+        return jax.tree.map(merged, arrays, (extra, jnp.ones_like(arrays[1])))
 
     def claim(
         self, rule: Callable[..., Any], targets: int, where: Array, length: Array, arrays: Any

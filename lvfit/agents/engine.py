@@ -229,8 +229,7 @@ class Engine:
             return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), traits, old_traits)
 
         old_traits = population.traits
-        living = self.form.apply(lambda slot, _: slot < fits, capacity, fits, None)
-        new = (self.apply(typed, capacity, fits, arrays, rare), living)
+        new = self.apply(typed, capacity, fits, arrays, rare)
         traits, alive = self.form.append((old_traits, population.alive), length, new, fits)
         wanted = jnp.maximum(population.wanted, jnp.where(fits < number, length + number, 0))
         return replace(population, traits=traits, alive=alive, length=length + fits, wanted=wanted)

@@ -24,7 +24,7 @@ from lvfit.core.machine import require_memory
 
 SMALLEST_BUFFER = 1024
 WORKING_COPIES = 8  # A step's scratch arrays, as a multiple of the world's own size.
-CPU_GROUP = 8  # Runs in one call on a CPU: enough to hide the cost of the call.
+CPU_GROUP = 16  # Runs in one call on a CPU: enough to hide the cost of the call.
 LARGEST_BATCH = 8192
 LARGE_WORLD = 2**19  # Bytes.
 

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from lvfit.agents.draws import Draws
 from lvfit.agents.engine import Animal, Engine
-from lvfit.agents.population import Population
+from lvfit.agents.population import Located, Population
 
 # The eight steps along each axis, as signed hexadecimal digits: a shift is cheaper than a table.
 EAST, NORTH = np.array([0xF01F1F01, 0xFFF00111], np.uint32).view(np.int32)
@@ -58,12 +58,11 @@ class Torus:
 
         Returns the prey afterwards, and which hunters fed.
         """
-        cells = engine.each(
-            prey, lambda animal, _, alive: jnp.where(alive, animal.cell, self.cells), prey.alive
-        )
-        hunting = hunters.alive if strikes is None else hunters.alive & strikes
+        hunting = hunters.alive if strikes is None else hunters.alive & jnp.bool_(strikes)
         caught, fed = engine.form.take_last(
-            self.cells, cells, prey.length, hunters.cell, hunting, hunters.length
+            self.cells,
+            Located(prey.cell, prey.alive, prey.length),
+            Located(hunters.cell, hunting, hunters.length),
         )
         return engine.kill(prey, caught), fed
 

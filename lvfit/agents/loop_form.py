@@ -14,6 +14,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from lvfit.agents import loops
 from lvfit.agents.loops import BLOCK, STRIDE, WORD, get, get_block, over_blocks, over_slots, put
+from lvfit.agents.population import Located
 
 
 def _as_number(values: Array) -> Array:
@@ -181,28 +182,30 @@ class LoopForm:
 
         return over_slots(length, len(cells), turn, field)
 
-    def take_last(
-        self, size: int, stock: Array, stocked: Array, cells: Array, where: Array, length: Array
-    ) -> tuple[Array, Array]:
-        """In list order, each of `where` takes the last item that is left in its cell.
+    def take_last(self, size: int, offered: Located, taking: Located) -> tuple[Array, Array]:
+        """In list order, each taker takes the last item that is left in its cell, of `size`.
 
-        `stock` holds the cells of `stocked` items, with `size` for none. Returns which items were
-        taken, and who took one.
+        Returns which items were taken, and who took one. From the end of their list, the items
+        use up the takers in their cell. Those left over are the last, and go without. Finding
+        them leaves every count at zero for the next step.
         """
-        last, before = self.link(size, stock, stocked)
 
-        def pop(item: Array, _: None) -> tuple[Array, Array]:
-            return jnp.where(item < 0, item, get(before, item)), item
+        def from_the_end(counts: Array, listed: Located) -> tuple[Array, Array]:
+            def turn(slot: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+                (counts, found), (cell, is_there) = carry, get((listed.cells, listed.where), slot)
+                found = put(found, slot, is_there & (get(counts, cell) > 0))
+                return put(counts, cell, get(counts, cell) - get(found, slot)), found
 
-        def mark(slot: Array, flags: Array) -> Array:
-            return put(flags, jnp.where(get(took, slot), get(items, slot), -1), True)
+            start = (counts, self._reused(len(listed.cells), jnp.bool_(False)))
+            counts, found = loops.over_slots_backward(listed.length, len(listed.cells), turn, start)
+            return counts, self._kept(found)
 
-        _, items = self.take_turns(pop, last, cells, where, length, None)
-        took = self.apply(
-            lambda _, outcome: outcome[0] & (outcome[1] >= 0), len(cells), length, (where, items)
-        )
-        # -1 is clamped to the last slot, which is never in use.
-        return over_slots(length, len(cells), mark, jnp.zeros(len(stock), bool)), took
+        place = len(self.results)
+        counts = self.add_at(self._kept(self._reused(size, jnp.int32(0))), *taking)
+        counts, taken = from_the_end(counts, offered)
+        self.results[place], left_over = from_the_end(counts, taking)
+        flags, slots = (taking.where, left_over), (len(left_over), taking.length)
+        return taken, self.apply(lambda _, one: one[0] & ~one[1], *slots, flags)
 
     def compact(self, mask: Array, length: Array, arrays: Any, into: Any) -> tuple[Any, Array]:
         """The values where `mask` holds, written over the start of `into`, and their number."""
@@ -237,14 +240,14 @@ class LoopForm:
         slots, found = over_blocks(length, block, start, WORD)
         return self._kept(slots), found
 
-    def append(self, arrays: Any, at: Array, extra: Any, count: Array) -> Any:
-        """Copy `count` slots of `extra` to position `at`. The rest of the last stride comes too."""
-        longer = over_blocks(
-            self._after_totals(count),
-            lambda start, arrays: put(arrays, at + start, get_block(extra, start, STRIDE)),
-            arrays,
-            STRIDE,
-        )
+    def append(self, arrays: tuple[Any, Array], at: Array, extra: Any, count: Array) -> Any:
+        """Copy `count` slots of `extra` to position `at` of the traits, and flag them as alive."""
+
+        def block(start: Array, arrays: Any) -> Any:
+            is_new = start + jnp.arange(STRIDE, dtype=jnp.int32) < count
+            return put(arrays, at + start, (get_block(extra, start, STRIDE), is_new))
+
+        longer = over_blocks(self._after_totals(count), block, arrays, STRIDE)
         # Keeping the earlier version as scratch would force a copy.
         successors = dict(
             zip(map(id, jax.tree.leaves(arrays)), jax.tree.leaves(longer), strict=True)

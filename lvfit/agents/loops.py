@@ -116,6 +116,15 @@ def over_slots(length: Any, most: int, turn: Callable[..., Any], carry: Any) -> 
     )[1]
 
 
+def over_slots_backward(length: Any, most: int, turn: Callable[..., Any], carry: Any) -> Any:
+    """`over_slots`, from the last to the first. Unsigned, the one before that is huge."""
+    return _repeat(
+        lambda state: state[0] < np.uint32(most),
+        lambda state: (~lax.neg(state[0]), turn(state[0].astype(jnp.int32), state[1])),
+        (_unsigned(length - 1), carry),
+    )[1]
+
+
 def rounded_up(slots: Any, size: int) -> Any:
     """`size` is a power of two."""
     return (slots + size - 1) & -size

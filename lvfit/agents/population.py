@@ -1,7 +1,7 @@
 """The state of one world: its populations and their environment."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,14 @@ def _zero() -> Array:
 
 def _yes() -> Array:
     return jnp.bool_(True)
+
+
+class Located(NamedTuple):
+    """The cell of each slot, which of the slots take part, and how many are in use."""
+
+    cells: Array
+    where: Array
+    length: Array
 
 
 @jax.tree_util.register_dataclass
