@@ -14,7 +14,7 @@ from lvfit.agents import draws as generator
 from lvfit.agents.array_form import ArrayForm
 from lvfit.agents.draws import Draws, Finish
 from lvfit.agents.loop_form import LoopForm
-from lvfit.agents.loops import BLOCK, WORD, rounded_up, suits_slots
+from lvfit.agents.loops import BLOCK, WORD, rounded_up
 from lvfit.agents.population import Population
 from lvfit.core.errors import InputError
 
@@ -62,7 +62,7 @@ class Engine:
         A `rare` rule gets one plain loop, which is slower to run and much quicker to compile.
         """
         length, trial = jnp.asarray(length, jnp.int32), Draws.blank()
-        traced = jax.make_jaxpr(lambda: rule(length, pick(arrays, jnp.int32(0)), trial))()
+        jax.eval_shape(lambda: rule(length, pick(arrays, jnp.int32(0)), trial))
         word = partial(generator.word, self._key, self._new_stream() if trial.finishes else 0)
 
         def with_own_draws(slot: Array, values: Any) -> Any:
@@ -71,10 +71,8 @@ class Engine:
         if rare:
             return self.form.search(with_own_draws, capacity, length, arrays)
 
-        def in_advance(n: int, finish: Finish) -> Array | None:
-            """In blocks, XLA would compute a draw again for every result of the rule."""
-            if finish is generator.as_drawn and suits_slots(traced.jaxpr):
-                return None
+        def in_advance(n: int, finish: Finish) -> Array:
+            """XLA would compute a draw again for every result of the rule."""
             words = self.form.tabulate(partial(word, n), capacity, length)
             if finish is generator.as_drawn:
                 return words
@@ -82,8 +80,7 @@ class Engine:
 
         def with_draws(slot: Array, inputs: tuple[Any, Any]) -> Any:
             values, ready = inputs
-            draws = Draws(lambda n, _: word(n, slot) if ready[n] is None else ready[n])
-            return rule(slot, values, draws)
+            return rule(slot, values, Draws(lambda n, _: ready[n]))
 
         drawn = [in_advance(n, finish) for n, finish in enumerate(trial.finishes)]
         return self.form.apply(with_draws, capacity, length, (arrays, drawn))

@@ -130,11 +130,6 @@ def rounded_up(slots: Any, size: int) -> Any:
     return (slots + size - 1) & -size
 
 
-def suits_slots(rule: Jaxpr) -> bool:
-    """Whether `fill` runs this traced rule slot by slot, and not block by block."""
-    return VECTORISES_LOOPS and _is_reproducible(rule)
-
-
 def fill(rule: Callable[..., Any], capacity: int, length: Array, arrays: Any, results: Any) -> Any:
     """`results[slot] = rule(slot, results[slot], arrays[slot])`, to the end of a stride."""
 
@@ -147,7 +142,7 @@ def fill(rule: Callable[..., Any], capacity: int, length: Array, arrays: Any, re
         values = get_block((results, arrays), start, RULE_BLOCK)
         return put(results, start, jax.vmap(rule)(slots, *values))
 
-    if VECTORISES_LOOPS and suits_slots(jax.make_jaxpr(one_slot)(length, results).jaxpr):
+    if VECTORISES_LOOPS and _is_reproducible(jax.make_jaxpr(one_slot)(length, results).jaxpr):
         return over_slots(rounded_up(length, STRIDE), capacity, one_slot, results)
     return over_blocks(length, one_block, results, RULE_BLOCK)
 
