@@ -8,6 +8,7 @@ from scipy.optimize import brentq
 import lvfit
 from examples.food_chain import FoodChain
 from lvfit import RosenzweigMacArthur, flow
+from lvfit.equations.cycles import normal_form
 from lvfit.equations.responses import RESPONSES
 
 
@@ -134,6 +135,20 @@ def test_the_lyapunov_coefficient_of_the_normal_form():
     assert [cycle.period, *cycle.lowest, *cycle.highest] == pytest.approx(
         [np.pi, 1.8, 1.8, 2.2, 2.2], rel=1e-5
     )
+
+
+@pytest.mark.parametrize("steepness", [0.5, 1, 5])
+def test_the_lyapunov_coefficient_of_rates_that_are_no_polynomials(steepness):
+    """Guckenheimer and Holmes's (3.4.11) leaves f_xxx / 16, which a unit mode doubles."""
+
+    class Wavy(lvfit.Equations):
+        def events(self, prey, predator):
+            x, y = steepness * (prey - 2), predator - 2
+            bend = jax.numpy.sin(x) - x
+            return {"x": flow(bend - y, prey=1), "y": flow(prey - 2, predator=1)}
+
+    form = normal_form(Wavy(), np.array([2.0, 2.0]))
+    assert form.lyapunov == pytest.approx(-(steepness**3) / 8, rel=1e-7)
 
 
 def test_the_lyapunov_coefficient_predicts_the_amplitude_near_onset():

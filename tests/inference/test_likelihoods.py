@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 from scipy import integrate, linalg, special, stats
 
 import lvfit
+from lvfit.core.devices import cpu
 from lvfit.equations.responses import RESPONSES
 from lvfit.inference.likelihoods import noise
 from lvfit.inference.likelihoods.trials import depletion
+from lvfit.inference.optimise.terms import Term
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +27,33 @@ def test_poisson_counts_with_a_zero():
         noise.Noise("poisson"), jnp.array([0.0, 3, 12]), jnp.log(jnp.array([0.5, 2, 10])), 0.0, 0.0
     ).sum()
     assert total == pytest.approx(-4.568511, abs=1e-6)
+
+
+@given(st.floats(-100, 30), st.integers(0, 2000))
+def test_the_rising_factorial_and_its_slope_are_plain_sums(digits, count):
+    size, steps = 10**digits, np.arange(count)
+    found = jax.jvp(lambda at: noise.log_rising(at, float(count)), (size,), (size,))
+    expected = np.log1p(steps / size).sum(), -(steps / (size + steps)).sum()
+    assert found == pytest.approx(expected, rel=1e-10, abs=1e-10)
+
+
+def test_many_unknowns_get_a_logistic_regressions_scores():
+    def pointwise(_, values, columns, settings):
+        odds = values[0] * columns["x"][:, 0] + columns["x"][:, 1:] @ values[1:]
+        return columns["y"] * odds - jnp.logaddexp(0, odds)
+
+    random = np.random.default_rng(0)
+    x, y, weights = (
+        random.normal(size=(50, 20)),
+        random.integers(2, size=50),
+        random.normal(size=20),
+    )
+    names, fixed = tuple(map(str, range(20))), frozenset("3")
+    term = Term(pointwise, None, names, {"x": x, "y": y}, np.arange(50), scalar=False, fixed=fixed)
+    chances = special.expit(x @ weights)
+    expected = [stats.bernoulli.logpmf(y, chances), *np.delete(x.T * (y - chances), 3, axis=0)]
+    for wide in (False, True):
+        assert term.scores(weights[None], {}, cpu(), wide)[0] == pytest.approx(np.array(expected))
 
 
 @given(st.integers(0, 3000), st.floats(0.01, 3000), st.floats(0.01, 3))

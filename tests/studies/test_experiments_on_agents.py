@@ -3,6 +3,8 @@ import pytest
 
 import lvfit
 from lvfit import InputError, WellMixed
+from lvfit.assays.onset import searched
+from lvfit.assays.onset_search import Hint
 
 
 def test_the_protocol_recovers_true_logistic_parameters():
@@ -27,6 +29,16 @@ def test_the_push_test_finds_the_true_onset():
     assert [row["prey"] for row in found.pushes if row["prey"]] == pytest.approx(
         [177.6] * len(found.pushes), rel=0.05
     )
+
+
+@pytest.mark.parametrize("near", [400, 540, 750])
+def test_a_wrong_hint_does_not_mislead_the_push_test(near):
+    def wrongly_linearised(_):
+        return np.log([230 * 81, 22 * 81]), np.array([[0, -0.008], [0.003, 0]])
+
+    hint = Hint(near, wrongly_linearised)
+    found = searched(WellMixed(), "K", None, 0, 0.015, 9, "cpu", hint)
+    assert found.estimate == pytest.approx(534.7, rel=0.04)
 
 
 def test_the_push_test_finds_none_without_handling_time():

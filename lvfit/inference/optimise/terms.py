@@ -171,6 +171,8 @@ class Term:
     `exclusive` gives some names a group and the only rows that depend on them. Those of a group
     share no row, so one forward pass gives all their derivatives.
 
+    A term that is not `scalar` has no loops, and each of its rows depends on its own columns alone.
+
     Up to `few_rows`, needless derivatives cost a search less than compiling a kernel without them.
     """
 
