@@ -261,9 +261,6 @@ class Uncertainty:
             start = np.where(objective.reflected & (np.abs(start) < 1e-3), 1e-3, start)
             normal = np.nan_to_num(quantity(start)[1])
             curvature = hessian + constrained.weight * np.outer(normal, normal)
-            if not is_large:  # The curvature changes along the profile, and the scores follow it.
-                local = constrained.slope(start).information()
-                curvature = (curvature + local) / 2 + np.eye(len(start))
             tolerance = closeness / (100 if is_large else 2500)
             found = minimise(constrained, start, tolerance, curvature, restarts=6, trusted=easy)
             if not np.isfinite(found.value):
