@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
@@ -72,6 +72,10 @@ def _using_every_argument(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *given: (function(*given), sum(map(_first_element, jax.tree.leaves(given))))
 
 
+def _in_one_call(function: Callable[..., Any], *given: Any) -> Any:
+    return as_one_call(_using_every_argument(function))(*given)
+
+
 @contextmanager
 def _turn_to_trace() -> Iterator[None]:
     """Tracing holds Python's lock and compiling does not, so taking turns keeps two cores busy.
@@ -132,7 +136,7 @@ class Kernel:
 
         if self._scalar and device.platform == "cpu":
             try:
-                whole = compiled(as_one_call(_using_every_argument(self._function)), " as one call")
+                whole = compiled(partial(_in_one_call, self._function), " as one call")
                 return lambda *arguments: whole(*arguments)[0]
             except jax.errors.JaxRuntimeError:
                 pass  # JAX 0.10 rejects some operations inside one call.
