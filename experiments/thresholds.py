@@ -43,9 +43,9 @@ def steppe() -> None:
         onset = pushed(lvfit.Steppe(**parameters), seed=1)
         for capacity in capacities:
             study = lvfit.study(lvfit.Steppe(K=capacity, **parameters), onset=False)
-            first, miss = study.thresholds["fit"].estimate, study.hopf.estimate / onset.estimate - 1
+            first, miss = study.thresholds["fit"].brief, study.hopf.estimate / onset.estimate - 1
             print(
-                f"  study from K = {capacity}: first fit {first:.0f}, answer {study.hopf}, "
+                f"  study from K = {capacity}: first fit {first}, answer {study.hopf}, "
                 f"{miss:+.1%}",
                 flush=True,
             )
