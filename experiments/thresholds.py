@@ -45,8 +45,7 @@ def steppe() -> None:
             study = lvfit.study(lvfit.Steppe(K=capacity, **parameters), onset=False)
             first, miss = study.thresholds["fit"].brief, study.hopf.estimate / onset.estimate - 1
             print(
-                f"  study from K = {capacity}: first fit {first}, answer {study.hopf}, "
-                f"{miss:+.1%}",
+                f"  study from K = {capacity}: first fit {first}, answer {study.hopf}, {miss:+.1%}",
                 flush=True,
             )
 
