@@ -137,8 +137,7 @@ class Crossing:
                 # A forced orbit may lose stability in a fold, where the determinant is zero.
                 is_saddle = np.linalg.det(-jacobian) <= (-1e-5 if self.steps and to_crossing else 0)
                 unstable = values[-1] - slopes[-1, :free] @ step
-                slopes = slopes if np.isfinite(slopes).all() else np.nan_to_num(slopes)
-                return None if is_saddle else Point(place, unstable, slopes)
+                return None if is_saddle else Point(place, unstable, np.nan_to_num(slopes))
         return None
 
     def _walk(self, vector: np.ndarray, here: Point, side: int) -> tuple[Point, bool]:

@@ -26,7 +26,7 @@ def _jacobian(model: Dynamics, state: np.ndarray) -> np.ndarray:
 
 
 def _changes_of_jacobian(model: Dynamics, state: np.ndarray, along: np.ndarray) -> np.ndarray:
-    """Its first and second derivatives, by fourth-order differences, good to about nine digits.
+    """Its first and second derivatives, by fourth-order differences, good to about seven digits.
 
     The Jacobian is exact and already compiled. Third derivatives would take seconds to compile.
     """

@@ -74,10 +74,12 @@ def _side(model: AgentModel, fitted: Fit) -> int:
     return world_side(model, fitted.data.means, bool(fitted.series.attrs["has_traits"]))
 
 
-def _compile_wide_world(model: AgentModel, counts: Callable[[], Any], device: str) -> None:
+def _compile_wide_world(
+    model: AgentModel, counts: Callable[[], Any], device: str, delay: float = 0.0
+) -> None:
     if _is_enrichable(model) and not isinstance(model, Simulator):
         in_background(
-            lambda: time.sleep(HEAD_START),
+            lambda: time.sleep(delay),
             lambda: routes.compile_wide_world(model, np.maximum(counts(), 1), device),
         )
 
@@ -203,7 +205,8 @@ def conducted(
         raise InputError(
             f"a study fits at most {MOST_ROWS:,} rows, not {rows:,}; use fewer runs or steps"
         )
-    _compile_wide_world(model, model.initial_counts, device)  # A core is idle, so a guess is free.
+    # A core is idle, so a guess is free.
+    _compile_wide_world(model, model.initial_counts, device, HEAD_START)
     series = _free_runs(model, steps, runs, seed, device)
 
     with progress("fitting, and testing the fit at its threshold"):

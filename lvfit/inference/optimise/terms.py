@@ -235,7 +235,7 @@ class Term:
     @cached_property
     def _is_reversed_by_row(self) -> bool:
         """Then one kernel gives the rows, their scores and the gradient."""
-        return not self.scalar and BATCH < self.directions <= len(self.varying) <= MOST_BY_ROW
+        return not self.scalar and self.directions > BATCH and len(self.varying) <= MOST_BY_ROW
 
     @property
     def suits_reverse_mode(self) -> bool:
