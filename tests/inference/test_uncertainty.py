@@ -173,3 +173,24 @@ def test_a_slow_search_along_a_narrow_valley_has_not_stalled():
     assert held.stalls_at(minimise(held, start, 1e-4, restarts=4).point)
     point, stalled = held.refined(start)
     assert not stalled and held.value(point) < 0.1
+
+
+class DoubleWell:
+    """(x**2 - y)**2 + (y - 1)**2, where x is reflected: a saddle at x = 0, and 0 at (1, 1)."""
+
+    reflected = np.array([True, False])
+
+    def value(self, point):
+        return (point[0] ** 2 - point[1]) ** 2 + (point[1] - 1) ** 2
+
+    def slope(self, point):
+        x, y = point
+        gradient = np.array([4 * x * (x**2 - y), 2 * (y - x**2) + 2 * (y - 1)])
+        return Slope(self.value(point), gradient, lambda: np.eye(2))
+
+
+def test_a_profile_leaves_a_saddle_where_a_parameter_is_zero():
+    held = Constrained(DoubleWell(), coordinate(1), 1.0, 100.0)
+    stuck = minimise(held, np.array([0.0, 1]), 1e-3).point
+    assert held.value(stuck) > 0.9
+    assert held.off_saddle(stuck, 1e-3) == pytest.approx([1, 1], abs=0.02)

@@ -10,6 +10,7 @@ from lvfit.inference.uncertainty.quantities import Discontinuous, Quantity
 
 STALLED = 0.1  # The log-likelihood that one more step may promise at a point of a profile.
 MOST_REFINEMENTS = 4
+NEAR_ZERO = 0.1  # Of a reflected coordinate.
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,20 @@ class Constrained:
             gradient + self.weight * miss * normal,
             lambda: information() + self.weight * np.outer(normal, normal),
         )
+
+    def off_saddle(self, point: np.ndarray, tolerance: float) -> np.ndarray:
+        """A reflected coordinate has no slope at zero, so a search can end on a saddle there."""
+        if not (is_small := self.objective.reflected & (np.abs(point) < NEAR_ZERO)).any():
+            return point
+        near = np.where(is_small, np.copysign(np.maximum(np.abs(point), 1e-5), point), point)
+        slope = self.slope(near)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            curves_down = is_small & (slope.gradient / near * NEAR_ZERO**2 < -tolerance)
+        if not curves_down.any():
+            return point
+        start = np.where(curves_down, np.copysign(NEAR_ZERO, near), point)
+        found = minimise(self, start, tolerance, restarts=6)
+        return found.point if found.value < slope.value else point
 
     def stalls_at(self, point: np.ndarray) -> bool:
         """A search can end on a slope, short of the profile, where the quantity jumps."""

@@ -267,7 +267,7 @@ class Uncertainty:
                 return None  # What cannot be computed cannot be ruled out.
             point, root, stalled = found.point, self._root(found.point), False
             if root > critical - closeness:  # Any point below is within the interval.
-                point, stalled = constrained.refined(point)
+                point, stalled = constrained.refined(constrained.off_saddle(point, tolerance))
                 root = root if point is found.point else self._root(point)
             reached = side * (quantity(point)[0] - centre)
             latest = _ProfilePoint(reached, root, point, stalled)
