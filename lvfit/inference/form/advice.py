@@ -145,5 +145,6 @@ def described(plan: Plan) -> str:
     level = number(expected.estimate)
     if expected.upper is None:
         steps = [step.partition(" of duration")[0].partition(", and given")[0] for step in steps]
-        return f"Even with {', '.join(steps)}, a threshold of {level} would have no upper bound."
+        added = " and ".join(filter(None, [", ".join(steps[:-1]), steps[-1]]))
+        return f"Even with {added}, a threshold of {level} would have no upper bound."
     return f"With {'; '.join(steps)}, expect {expected.interval} if the threshold is {level}."
