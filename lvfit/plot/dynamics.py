@@ -93,30 +93,16 @@ def series(
 
 
 def _flow(ax: Axes, model: Equations, prey_top: float, predator_top: float) -> None:
-    prey, predator = np.meshgrid(
-        *(np.linspace(top / 400, top, 120) for top in (prey_top, predator_top))
-    )
+    """The direction field and the nullclines."""
+    tops = np.array([prey_top, predator_top])
+    prey, predator = grid = np.meshgrid(*np.linspace(tops / 400, tops, 120).T)
     with in_double_precision():
-        drift = dict(
-            zip(
-                model.states,
-                map(
-                    np.asarray,
-                    model.drift([(prey, predator)[model.species.index(s)] for s in model.states]),
-                ),
-                strict=True,
-            )
-        )
-    ax.streamplot(
-        prey,
-        predator,
-        drift[model.species[0]],
-        drift[model.species[1]],
-        color="#C8C8C8",
-        linewidth=0.6,
-        density=0.8,
-        arrowsize=0.8,
-    )
+        rates = model.drift([grid[model.species.index(state)] for state in model.states])
+    drift = dict(zip(model.states, map(np.asarray, rates), strict=True))
+    arrows = np.array([prey, predator, *(drift[name] for name in model.species)])[:, 5::10, 5::10]
+    style: dict[str, Any] = {"color": "#CCCCCC", "pivot": "middle", "width": 0.004, "scale": 22}
+    arrows[2:] /= np.maximum(np.hypot(*arrows[2:]), 1e-300)
+    ax.quiver(*arrows, angles="xy", **style)
     for name, colour in colours(model.species).items():
         if drift[name].min() < 0 < drift[name].max():
             ax.contour(prey, predator, drift[name], [0], colors=colour, linewidths=1.6)

@@ -25,6 +25,14 @@ def test_the_phase_plane_has_the_predators_nullcline_at_the_equilibrium(ax):
     np.testing.assert_allclose(ax.collections[-1].get_paths()[0].vertices[:, 0], 200, rtol=0.01)
 
 
+def test_the_phase_planes_arrows_follow_the_equations(ax):
+    arrows = plot.phase_plane(lvfit.RosenzweigMacArthur(), ax=ax).collections[0]
+    prey, predator = arrows.X, arrows.Y
+    kills = 0.02 * prey * predator / (1 + 0.02 * 0.25 * prey)
+    angles = np.arctan2(0.2 * kills - 0.4 * predator, prey * (1 - prey / 500) - kills)
+    np.testing.assert_allclose(np.arctan2(arrows.V, arrows.U), angles, rtol=1e-6)
+
+
 def test_the_kill_curve_is_the_fitted_response(ax, mixed_fit):
     prey, rate = plot.kills(mixed_fit, ax=ax).lines[-1].get_data()
     np.testing.assert_allclose(rate, 0.32 * prey / (1 + 0.32 * 0.0174 * prey), rtol=0.05)
