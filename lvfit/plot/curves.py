@@ -60,7 +60,7 @@ def _kill_rate(fit: Fit, prey: np.ndarray) -> np.ndarray:
         return np.nan * count if kills is None else kills.rate / state[eater]
 
     with in_double_precision():
-        return np.asarray(jax.vmap(rate)(prey))
+        return np.asarray(jax.jit(jax.vmap(rate))(prey))
 
 
 def _prey_range(fit: Fit) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from matplotlib.ticker import LogLocator
 from lvfit.core.errors import InputError
 from lvfit.core.estimates import Threshold
 from lvfit.core.kernels import in_background
-from lvfit.equations.bifurcation import bifurcation
+from lvfit.equations.bifurcation import Bifurcation, bifurcation
+from lvfit.equations.model import Equations
 from lvfit.equations.periodic import is_forced, periodic_orbit
 from lvfit.inference.results.series_fit import Fit
 from lvfit.plot import curves, diagrams, dynamics, learned
@@ -92,6 +94,21 @@ def _span(fit: Fit, threshold: Threshold, values: list[float]) -> tuple[float, f
     return marked[0] / (2 if fit.flexible_record else 4), 1.6 * marked[0]
 
 
+@lru_cache(maxsize=1)
+def _remembered_bifurcation(
+    model: Equations, vary: str, between: tuple[float, float]
+) -> Bifurcation:
+    return bifurcation(model, vary, between, cycles=40)
+
+
+def bifurcation_around(
+    fit: Fit, threshold: Threshold, values: list[float], unit: float
+) -> Bifurcation:
+    """Over the threshold and these values. The last is kept, so that it can be made ahead."""
+    low, high = _span(fit, threshold, values)
+    return _remembered_bifurcation(fit.learned_model, fit.options.vary, (low * unit, high * unit))
+
+
 def diagram(
     ax: Axes,
     fit: Fit,
@@ -105,7 +122,7 @@ def diagram(
     low, high = _span(fit, threshold, treated)
     if is_forced(fit.equations):
         return _multipliers(ax, fit, (low, high))
-    found = bifurcation(fit.learned_model, fit.options.vary, (low * unit, high * unit), cycles=40)
+    found = bifurcation_around(fit, threshold, treated, unit)
 
     def shown(curves: xr.Dataset) -> xr.Dataset:
         names = (name for name in curves.data_vars if str(name).startswith(fit.data.species[0]))

@@ -9,10 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lvfit.core.files import PathLike, atomically, output_folder, to_json
-from lvfit.equations.bifurcation import bifurcation
 from lvfit.inference.results.series_fit import Fit
 from lvfit.plot import curves, diagrams, dynamics
-from lvfit.plot.fits import threshold_panel
+from lvfit.plot.fits import bifurcation_around, threshold_panel
 from lvfit.plot.style import (
     GREY,
     INK,
@@ -62,12 +61,12 @@ def report(study: Study) -> Figure:
     )
 
 
-def prepare_report(holling: Fit, nearest: Fit) -> None:
-    """Simulate the first fit's band, and compile for the diagram of that nearest the threshold."""
-    if (level := nearest.hopf().estimate) is not None:
-        between = (level / 1.2, level * 1.2)
-        bifurcation(nearest.learned_model, nearest.options.vary, between, cycles=1)
-    _ = holling.process.predictive
+def prepare_report(holling: Fit, refit: routes.Refit | None) -> None:
+    """Compute the band of the first fit, or the diagram of a refit, while the agents still run."""
+    if refit is None:
+        _ = holling.process.predictive
+    elif refit.threshold.estimate:
+        bifurcation_around(refit.fit, refit.threshold, [], refit.unit)
 
 
 def write_report(study: Study, folder: PathLike) -> Path:

@@ -40,6 +40,7 @@ FORMS = (LotkaVolterra.name, Logistic.name, HOLLING, *OTHER_RESPONSES)
 ROUGH_PUSH, FINE_PUSH = 0.03, 0.015  # Relative errors: to test a fit, and to be the answer.
 HEAD_START = 0.7  # Seconds, for the code that is needed first to be traced first.
 SWING_SETTINGS = np.array([0.55, 0.7, 0.85, 1.0, 1.15, 1.3])  # As multiples of the threshold.
+WhenFitted = Callable[[Fit, routes.Refit | None], None]
 
 
 def _free_runs(
@@ -85,7 +86,7 @@ def _compile_wide_world(
 
 
 def _flexible_fits(
-    when_fitted: Callable[[Fit, Fit], None],
+    when_fitted: WhenFitted,
     model: AgentModel,
     series: xr.Dataset,
     seed: int,
@@ -95,14 +96,14 @@ def _flexible_fits(
     holling, refit, notes = fit(HOLLING, series, seed=seed, check=True), None, []
     if holling.status != "converged":
         raise ComputationError(f"the {HOLLING} fit to these runs did not converge")
-    when_fitted(holling, holling)
+    when_fitted(holling, None)
     if _is_enrichable(model) and not _has_season(holling):
         try:
             refit = routes.refit_at_threshold(model, holling, _side(model, holling), seed, device)
         except InputError as error:
             notes.append(f"Runs at the threshold allow no fit: {error}.")
     if refit:
-        when_fitted(holling, refit.fit)
+        when_fitted(holling, refit)
     return _Findings({HOLLING: holling}, notes, refit)
 
 
@@ -191,9 +192,9 @@ def conducted(
     onset: bool,
     vary: str | None,
     device: str,
-    when_fitted: Callable[[Fit, Fit], None],
+    when_fitted: WhenFitted,
 ) -> Study:
-    """`study`. `when_fitted` gets the first fit and the latest, after each flexible fit."""
+    """`study`. `when_fitted` is called after the first flexible fit, and again after a refit."""
     model, seed, notes = as_prey_and_predator(model, "a study"), valid_seed(seed), []
     capacity = model.capacity_parameter if model.capacity_parameter in model.declared else None
     if vary is not None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
@@ -78,9 +77,9 @@ class ResponseFit(Result):
 
     def rate(self, prey: Any, predators: Any = 1) -> np.ndarray:
         """Kills per predator per unit time."""
-        with in_double_precision():
-            prey, predators = map(jnp.asarray, _amounts(prey=prey, predators=predators))
-            rivals = jnp.maximum(predators - 1, 0)
+        prey, predators = _amounts(prey=prey, predators=predators)
+        with in_double_precision(), np.errstate(divide="ignore", invalid="ignore"):
+            rivals = np.maximum(predators - 1, 0)
             return np.asarray(response_named(self.form).rate(self.values, prey, predators, rivals))
 
     def expected(self, offered: Any, predators: Any = 1, duration: Any = 1) -> np.ndarray:
