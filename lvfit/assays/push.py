@@ -162,7 +162,7 @@ class Pusher:
                 return None
         return None
 
-    def _release(
+    def release(
         self, model: AgentModel, site: Site, runs: int, steps: int
     ) -> tuple[np.ndarray, np.ndarray]:
         starts = ring(site.centre, site.radius * site.shape.clip(0.5, 2), runs)
@@ -173,7 +173,7 @@ class Pusher:
     def centred(self, model: AgentModel, site: Site) -> tuple[Site, Push]:
         """Move the ring to the point that releases return to, and time half a turn about it."""
         for _ in range(4):
-            starts, paths = self._release(model, site, 2 * RING, site.half_period * 5 // 4 + 1)
+            starts, paths = self.release(model, site, 2 * RING, site.half_period * 5 // 4 + 1)
             responses, offsets = _regression(starts, paths)
             quarter = int((_turning_pair(responses).real.sum(axis=1) < 0).argmax())
             half_period = (
@@ -194,7 +194,7 @@ class Pusher:
         )
 
     def push(self, model: AgentModel, site: Site, runs: int) -> Push:
-        starts, paths = self._release(model, site, runs, site.half_period)
+        starts, paths = self.release(model, site, runs, site.half_period)
         return Push(starts, paths[:, -1], site.half_period)
 
     def whole_turn(self, model: AgentModel, site: Site, runs: int) -> tuple[Push, np.ndarray]:
@@ -203,7 +203,7 @@ class Pusher:
         That drift is zero if the counts are all that matters, and not if slow hidden states are.
         """
         steps, random = site.half_period, np.random.default_rng(self.seed)
-        starts, paths = self._release(model, site, runs, 2 * steps)
+        starts, paths = self.release(model, site, runs, 2 * steps)
         half, whole = (Push(starts, paths[:, n * steps], n * steps, n / 2) for n in (1, 2))
         resamples = random.integers(runs, size=(200, runs))
         return half, np.array([2 * (whole.growth(rows) - half.growth(rows)) for rows in resamples])

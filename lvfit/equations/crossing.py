@@ -131,7 +131,8 @@ class Crossing:
                 step = np.linalg.solve(slopes[:free, :free], values[:free])
             except np.linalg.LinAlgError:
                 return None
-            longest = np.abs(step).max()
+            if not np.isfinite(longest := np.abs(step).max()):
+                return None
             place[:free] -= step / max(1, 2 * longest)
             if longest < tolerance:
                 # A forced orbit may lose stability in a fold, where the determinant is zero.

@@ -39,3 +39,15 @@ def test_the_optimum_of_a_seasonal_series_does_not_depend_on_the_seed():
         for seed in (0, 1)
     )
     assert first.log_likelihood == pytest.approx(second.log_likelihood, abs=0.05)
+
+
+@pytest.mark.slow
+def test_an_error_in_the_first_count_is_no_fault_of_the_equations():
+    """Simulated from these equations, with little noise but in the counting."""
+    prey = [31, 37.9, 49.9, 47, 66.2, 33.6, 22.8, 18.5, 18.2, 14.5, 16.4, 18.2, 36, 45.2, 52.5]
+    prey += [73.1, 45.3, 29.6, 13.6, 14.9]
+    predator = [17.5, 15.3, 16.3, 23.7, 33.7, 46.6, 41.7, 27.2, 23.3, 18.9, 13.9, 12.7, 11.4]
+    predator += [16.4, 15.6, 24.4, 43.8, 37.8, 33.1, 30]
+    counts = {"time": np.arange(20), "prey": prey, "predator": predator}
+    fit = lvfit.fit("rosenzweig-macarthur", counts, assume_form=True)
+    assert fit.supported and len(fit.checks) > 10

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -7,8 +9,10 @@ from lvfit import priors
 from lvfit.inference.optimise.lbfgs import minimise
 from lvfit.inference.optimise.lockstep import side_by_side
 from lvfit.inference.optimise.objective import Slope
+from lvfit.inference.optimise.search import Optimum
 from lvfit.inference.uncertainty.constrained import Constrained
-from lvfit.inference.uncertainty.quantities import Discontinuous, coordinate
+from lvfit.inference.uncertainty.profile import Uncertainty
+from lvfit.inference.uncertainty.quantities import Coordinate, Discontinuous
 
 EATEN = np.array([3, 0, 5, 2, 4, 1, 6, 3, 2, 4, 3, 5.0])
 
@@ -168,7 +172,7 @@ class NarrowValley:
 
 
 def test_a_slow_search_along_a_narrow_valley_has_not_stalled():
-    held = Constrained(NarrowValley(), Discontinuous(coordinate(2)), 0.0, 1.0)
+    held = Constrained(NarrowValley(), Discontinuous(Coordinate(2)), 0.0, 1.0)
     start = np.zeros(3)
     assert held.stalls_at(minimise(held, start, 1e-4, restarts=4).point)
     point, stalled = held.refined(start)
@@ -190,7 +194,46 @@ class DoubleWell:
 
 
 def test_a_profile_leaves_a_saddle_where_a_parameter_is_zero():
-    held = Constrained(DoubleWell(), coordinate(1), 1.0, 100.0)
+    held = Constrained(DoubleWell(), Coordinate(1), 1.0, 100.0)
     stuck = minimise(held, np.array([0.0, 1]), 1e-3).point
     assert held.value(stuck) > 0.9
-    assert held.off_saddle(stuck, 1e-3) == pytest.approx([1, 1], abs=0.02)
+    assert held.restarted(stuck, 1e-3) == pytest.approx([1, 1], abs=0.02)
+
+
+class Furrows:
+    """Its profile in x is log(1 + 4 x**2) / 2, along a curved furrow with poorer ones beside it."""
+
+    reflected, observations = np.zeros(2, bool), 10
+
+    def value(self, point):
+        across = point[1] - 0.3 * np.tanh(point[0] / 0.3)
+        return np.log1p(4 * point[0] ** 2) / 2 + 5 * (1 - np.cos(10 * across)) + 8 * across**2
+
+    def slope(self, point):
+        rises = [self.value(point + step) - self.value(point - step) for step in 1e-6 * np.eye(2)]
+        return Slope(self.value(point), np.array(rises) / 2e-6, lambda: 500 * np.eye(2))
+
+
+def test_a_step_into_a_poorer_optimum_does_not_end_an_interval():
+    optimum = Optimum(Furrows(), np.zeros(2), 0.0, True, np.array([[520, -516], [-516, 516.0]]))
+    end = Uncertainty(optimum, robust=False).end(Coordinate(0), 1, 7.0)
+    assert end == pytest.approx(np.sqrt(np.expm1(3.841)) / 2, rel=0.02)
+
+
+@pytest.mark.slow
+def test_an_interval_allows_for_noise_in_the_counts_or_in_the_process():
+    """Simulated. With m held, a fit from many starts prefers the other kind of noise."""
+    prey = [
+        *(29.5, 32.3, 35.1, 51.7, 68.3, 50.7, 29.6, 17.9, 10.0, 11.0, 11.7, 15.9, 21.4, 40.9),
+        *(57.4, 85.9, 112.1, 66.9, 19.1, 5.0),
+    ]
+    predator = [
+        *(13.3, 16.3, 15.9, 13.9, 28.8, 35.5, 44.7, 43.6, 35.2, 20.3, 14.4, 9.9, 7.4, 5.5),
+        *(8.7, 12.6, 31.2, 75.2, 76.1, 52.7),
+    ]
+    counts = {"time": np.arange(20), "prey": prey, "predator": predator}
+    fitted = partial(lvfit.fit, "rosenzweig-macarthur", counts, assume_form=True, check=False)
+    fit = fitted()
+    held = fitted(fix={"m": fit.parameters["m"].lower}, intervals=False)
+    cut = fit.uncertainty.critical_root(1.0 * (np.array(fit.free) == "m"))
+    assert np.sqrt(2 * (fit.log_likelihood - held.log_likelihood)) == pytest.approx(cut, rel=0.05)

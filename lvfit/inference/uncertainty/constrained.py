@@ -10,7 +10,8 @@ from lvfit.inference.uncertainty.quantities import Discontinuous, Quantity
 
 STALLED = 0.1  # The log-likelihood that one more step may promise at a point of a profile.
 MOST_REFINEMENTS = 4
-NEAR_ZERO = 0.1  # Of a reflected coordinate.
+NEAR_ZERO, OFF_ZERO = 0.1, 0.3  # Of a reflected coordinate.
+PROMISING = 1.0  # The log-likelihood by which a rough search may trail, and be finished.
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,20 @@ class Constrained:
             lambda: information() + self.weight * np.outer(normal, normal),
         )
 
-    def off_saddle(self, point: np.ndarray, tolerance: float) -> np.ndarray:
-        """A reflected coordinate has no slope at zero, so a search can end on a saddle there."""
+    def restarted(self, point: np.ndarray, tolerance: float) -> np.ndarray:
+        """Where a search ended, or a better point from a start with no parameter at zero.
+
+        Zero is often a saddle, or the poorer of two optima: few data can put their noise down to
+        the counting or to the process.
+        """
         if not (is_small := self.objective.reflected & (np.abs(point) < NEAR_ZERO)).any():
             return point
-        near = np.where(is_small, np.copysign(np.maximum(np.abs(point), 1e-5), point), point)
-        slope = self.slope(near)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            curves_down = is_small & (slope.gradient / near * NEAR_ZERO**2 < -tolerance)
-        if not curves_down.any():
-            return point
-        start = np.where(curves_down, np.copysign(NEAR_ZERO, near), point)
-        found = minimise(self, start, tolerance, restarts=6)
-        return found.point if found.value < slope.value else point
+        value = self.value(point)
+        other = minimise(self, np.where(is_small, OFF_ZERO, point), 0.02, restarts=1)
+        stays_off = np.abs(other.point[is_small]).max() > OFF_ZERO
+        if other.value < value + PROMISING * stays_off:
+            other = minimise(self, other.point, tolerance, restarts=6)
+        return other.point if other.value < value else point
 
     def stalls_at(self, point: np.ndarray) -> bool:
         """A search can end on a slope, short of the profile, where the quantity jumps."""

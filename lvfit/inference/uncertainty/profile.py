@@ -13,7 +13,7 @@ from lvfit.inference.optimise.lbfgs import inverse_root, minimise
 from lvfit.inference.optimise.objective import MANY_OBSERVATIONS
 from lvfit.inference.optimise.search import Optimum, polish
 from lvfit.inference.uncertainty.constrained import Constrained
-from lvfit.inference.uncertainty.quantities import Quantity, coordinate
+from lvfit.inference.uncertainty.quantities import Coordinate, Quantity
 
 REACH = 7.0  # An interval that passes this distance, a factor of 1,000, is open.
 FAR_OUT = 1.25  # Times the interval's root deviance: beyond it a profile need not be shown.
@@ -240,17 +240,17 @@ class Uncertainty:
     ) -> float | None:
         """Follow the profile outward until it crosses `critical`, and return the distance."""
         objective, hessian = self.optimum.objective, self.optimum.hessian
-        inner, outer, aim, trend = (
-            _ProfilePoint(0.0, 0.0, self.optimum.point),
-            None,
-            guess.distance,
-            guess,
-        )
+        origin = _ProfilePoint(0.0, 0.0, self.optimum.point)
+        inner, outer, aim, trend = origin, None, guess.distance, guess
         closeness = 0.25 if self.robust else 0.03
         gradient = quantity(self.optimum.point)[1]
         is_large = objective.observations >= MANY_OBSERVATIONS
         easy = is_large and self._is_regular(2 * self._direction(gradient), gradient)
-        for _ in range(20):
+        # Along a curved constraint a search can creep, and so must go on through smaller gains.
+        is_straight = isinstance(quantity, Coordinate)
+        tolerance = closeness / (100 if is_large else 250 if is_straight else 2500)
+        farthest, doubted = 0.0, -1.0  # Distances of `outer`: its greatest, and the last retried.
+        for _ in range(30):
             aim = min(aim, room)
             constrained = Constrained(
                 objective, quantity, centre + side * aim, (10 * critical / aim) ** 2
@@ -261,13 +261,13 @@ class Uncertainty:
             start = np.where(objective.reflected & (np.abs(start) < 1e-3), 1e-3, start)
             normal = np.nan_to_num(quantity(start)[1])
             curvature = hessian + constrained.weight * np.outer(normal, normal)
-            tolerance = closeness / (100 if is_large else 2500)
             found = minimise(constrained, start, tolerance, curvature, restarts=6, trusted=easy)
             if not np.isfinite(found.value):
                 return None  # What cannot be computed cannot be ruled out.
             point, root, stalled = found.point, self._root(found.point), False
             if root > critical - closeness:  # Any point below is within the interval.
-                point, stalled = constrained.refined(constrained.off_saddle(point, tolerance))
+                point = point if is_large else constrained.restarted(point, tolerance)
+                point, stalled = constrained.refined(point)
                 root = root if point is found.point else self._root(point)
             reached = side * (quantity(point)[0] - centre)
             latest = _ProfilePoint(reached, root, point, stalled)
@@ -289,15 +289,23 @@ class Uncertainty:
                 return None
             elif reached > inner.distance:
                 inner, trend = latest, outer or inner
+            elif outer:
+                break  # The next turn would be the same.
             if outer is None:
                 aim *= float(np.clip(1.1 * critical / max(latest.root, 1e-9), 1.2, 3))
                 continue
-            gap = outer.distance - inner.distance
+            gap, farthest = outer.distance - inner.distance, max(farthest, outer.distance)
+            if gap < farthest / 4 and outer.root - inner.root > 0.5 and inner.distance > doubted:
+                # So steep a rise may mean that a long step ended in a poorer optimum.
+                aim = doubted = outer.distance
+                trend, outer, farthest = guess if inner is origin else origin, None, 0.0
+                continue
             share = (critical - inner.root) / (outer.root - inner.root)
             if gap < 0.01 * outer.distance:
                 return None if outer.stalled else inner.distance + share * gap
             aim = (inner.distance + float(np.clip(share, 0.05, 0.95)) * gap) * 1.005
-        return outer.distance if outer and not outer.stalled else None
+        is_near = outer and not outer.stalled and inner.distance > 0.9 * outer.distance
+        return outer.distance if outer and is_near else None
 
     def of_unknown(self, index: int) -> Estimate:
         """A parameter that the data leave open at both ends has no estimate."""
@@ -308,12 +316,12 @@ class Uncertainty:
         # An array has too many elements to profile.
         uncertainty = self._as_wald if unknown.in_array else self
         low, high = (
-            uncertainty.end(coordinate(index), side, limit)
+            uncertainty.end(Coordinate(index), side, limit)
             for side, limit in zip((-1, 1), limits, strict=True)
         )
         # At zero an amplitude loses its phase too, so ruling it out has two degrees of freedom.
         if unknown.period and unknown.reflected and low is not None:
-            low = uncertainty.end(coordinate(index), -1, 0.0, TWO_FREEDOMS) and low
+            low = uncertainty.end(Coordinate(index), -1, 0.0, TWO_FREEDOMS) and low
         with np.errstate(divide="ignore"):
             floor = 0.0 if unknown.reflected else -np.inf
             ends = sorted(

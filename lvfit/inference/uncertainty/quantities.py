@@ -21,8 +21,12 @@ class Discontinuous:
         return self.quantity(point)
 
 
-def coordinate(index: int) -> Quantity:
-    return lambda point: (float(point[index]), np.eye(1, len(point), index)[0])
+@dataclass(frozen=True)
+class Coordinate:
+    index: int
+
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        return float(point[self.index]), np.eye(1, len(point), self.index)[0]
 
 
 def of_parameters(objective: Objective, names: Sequence[str], function: Quantity) -> Quantity:
