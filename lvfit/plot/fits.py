@@ -24,6 +24,7 @@ from lvfit.plot.style import (
     GREY,
     INK,
     axes,
+    blank,
     colours,
     finish,
     in_own_words,
@@ -206,7 +207,7 @@ def fit(result: Fit) -> Figure:
     )
     shown = learned.main_curves(result)
     rows = math.ceil(len(shown) / RATES_A_ROW)
-    figure = Figure((10.4, 7.4 + 2.5 * rows), layout="constrained")
+    figure = blank(10.4, 7.4 + 2.5 * rows)
     grid = figure.add_gridspec(1 + bool(rows), 1, height_ratios=[7.4, 2.5 * rows][: 1 + bool(rows)])
     above = grid[0].subgridspec(2, 2)
     axs = [figure.add_subplot(above[n]) for n in range(4)]

@@ -17,6 +17,7 @@ from lvfit.plot.style import (
     in_own_words,
     literal,
     panels,
+    title_height,
     wrapped,
 )
 from lvfit.series.variables import Vocabulary
@@ -71,7 +72,7 @@ def draw(fit: Fit, curves: Sequence[Curve], axs: Sequence[Axes]) -> None:
         in_own_words(ax, fit.series)
         mark = ": departs" * ((curve["event"], curve["along"]) in departs)
         event = Vocabulary(fit.series)(curve["event"].replace("_", " "))
-        ax.set_title(wrapped(event + mark, 24), loc="left", fontsize=10)
+        ax.set_title(wrapped(event + mark, 24), loc="left", y=title_height(ax), fontsize=10)
         if ax is not axs[0] and (legend := ax.get_legend()):
             legend.remove()
 

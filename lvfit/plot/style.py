@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from lvfit.core.files import PathLike, atomically, output_file
@@ -45,10 +46,15 @@ def wrapped(text: Any, width: int) -> str:
     return literal(textwrap.fill(str(text), width))
 
 
+def blank(width: float, height: float) -> Figure:
+    """In inches. With a canvas of its own, its layout and its image measure each text once."""
+    return FigureCanvasAgg(Figure((width, height), layout="constrained")).figure
+
+
 def panels(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (5.2, 3.7)
 ) -> tuple[Figure, list[Axes]]:
-    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
+    figure = blank(size[0] * columns, size[1] * rows)
     return figure, list(np.ravel(figure.subplots(rows, columns)))
 
 
@@ -93,9 +99,17 @@ def titled(ax: Axes, title: str) -> None:
     ax.set_title(literal(title), loc="left", fontsize=11)
 
 
+def title_height(ax: Axes) -> float | None:
+    """Of finished axes. None, to find it by a slow search, if a factor such as 1e6 is on top."""
+    formatter = ax.yaxis.get_major_formatter()
+    formatter.set_locs(list(ax.get_yticks()))
+    return None if formatter.get_offset() else 1.0
+
+
 def lettered(figure: Figure, axs: list[Axes], title: str) -> Figure:
     for letter, ax in zip("abcdefgh", axs, strict=False):
-        ax.set_title(f"({letter}) {ax.get_title('left')}", loc="left", fontsize=11)
+        text = f"({letter}) {ax.get_title('left')}"
+        ax.set_title(text, loc="left", y=title_height(ax), fontsize=11)
     figure.suptitle(wrapped(title, int(10.5 * figure.get_figwidth())), fontsize=12)
     return figure
 
@@ -108,6 +122,9 @@ def render(figure: Figure, path: Path, kind: str, dpi: int = 200) -> None:
     """`savefig`, with the layout settled first. Otherwise Matplotlib draws the figure twice."""
     options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
     with drawing(figure), ExitStack() as afterwards:
+        if figure.canvas.manager is None:  # A window would change its size.
+            afterwards.callback(figure.set_dpi, figure.dpi)
+            figure.set_dpi(dpi)
         if engine := figure.get_layout_engine():
             engine.execute(figure)
             figure.set_layout_engine(None)

@@ -13,6 +13,7 @@ from lvfit.plot.style import (
     INK,
     PALETTE,
     axes,
+    blank,
     colours,
     finish,
     literal,
@@ -93,7 +94,7 @@ def posterior(found: Posterior, forecast: xr.Dataset | None = None) -> Figure:
     """The draws of the first eight unknowns in pairs, and the first run's predicted counts."""
     names, species = list(found.ranges)[:MOST_PAIRED], found.estimator.census.species
     side = max(4.5, 1.6 * len(names))
-    figure = Figure((side + 6, side + 0.4), layout="constrained")
+    figure = blank(side + 6, side + 0.4)
     grid = figure.add_gridspec(1, 2, width_ratios=[side, 6])
     pairs, counts = (
         grid[0].subgridspec(len(names), len(names)),

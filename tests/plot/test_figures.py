@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image
 
 import lvfit
@@ -96,3 +97,18 @@ def test_saving_makes_room_for_labels_each_time(tmp_path, suffix):
         ax.set_ylabel("\n".join("x" * lines))
         plot.save(figure, tmp_path / f"{lines}{suffix}")
         assert ax.get_position().x0 > lines * ax.yaxis.label.get_size() / 72 / figure.get_figwidth()
+
+
+def test_a_title_stays_clear_of_the_factor_above_large_counts(tmp_path):
+    figure, axs = style.panels(1, 2)
+    for ax, top in zip(axs, (30, 3e7), strict=True):
+        ax.plot([0, top])
+    plot.save(style.lettered(figure, axs, "Plankton"), tmp_path / "figure.png")
+    figure.draw_without_rendering()
+    low, high = (
+        next(text for text in figure.findobj(Text) if text.get_text() == f"({letter}) ")
+        for letter in "ab"
+    )
+    factor = axs[1].yaxis.get_offset_text().get_window_extent()
+    assert low.get_window_extent().y0 < factor.y1 <= high.get_window_extent().y0
+    assert figure.dpi == Figure().dpi
