@@ -13,6 +13,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import lazy_loader
+
 from lvfit.core import files, programs
 
 DAMAGED_ENTRY = "Error reading persistent compilation cache entry for '([^']*)'"
@@ -55,6 +57,14 @@ def _keep_compiled_code() -> None:
     warnings.showwarning = mend_or_show
 
 
+def _defer_numpy_tools() -> None:
+    """SciPy imports all that NumPy lists, even its Fortran wrapper and, for its tests, pytest."""
+    import numpy
+
+    for name in ("f2py", "testing"):
+        setattr(numpy, name, lazy_loader.load(f"numpy.{name}", suppress_warning=True))
+
+
 def prepare() -> None:
     gc.set_threshold(10**6)  # At the default of 700, collections take a fifth of a short command.
     atexit.register(gc.freeze)  # The last collection would take half a second.
@@ -69,3 +79,4 @@ def prepare() -> None:
     os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # On small matrices its threads only spin.
     _keep_compiled_code()
+    _defer_numpy_tools()
