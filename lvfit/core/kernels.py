@@ -116,14 +116,17 @@ class Kernel:
         leaves, structure = jax.tree.flatten(arguments)
         signature = (device, structure, *[(leaf.shape, leaf.dtype) for leaf in leaves])
         with jax.enable_x64(self._x64):
+            compiled = self._compiled.get(signature) or self._added(signature, arguments, device)
+            return compiled(*arguments)
+
+    def _added(self, signature: Any, arguments: tuple[Any, ...], device: Any) -> Callable[..., Any]:
+        with self._locks.setdefault(signature, threading.Lock()):
             if signature not in self._compiled:
-                with self._locks.setdefault(signature, threading.Lock()):
-                    if signature not in self._compiled:
-                        began = time.perf_counter()
-                        with work_clock.stopped(), jax.default_device(device):
-                            self._compiled[signature] = self._compile(arguments, device)
-                        _compile_times.append(time.perf_counter() - began)
-            return self._compiled[signature](*arguments)
+                began = time.perf_counter()
+                with work_clock.stopped(), jax.default_device(device):
+                    self._compiled[signature] = self._compile(arguments, device)
+                _compile_times.append(time.perf_counter() - began)
+        return self._compiled[signature]
 
     def _compile(self, arguments: tuple[Any, ...], device: Any) -> Callable[..., Any]:
         def compiled(function: Callable[..., Any], variant: str) -> Callable[..., Any]:

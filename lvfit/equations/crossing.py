@@ -125,8 +125,10 @@ class Crossing:
         for _ in range(30):
             found = self._kernel(np.concatenate([place, vector]))
             slopes, values, jacobian = found[:, :-1], found[:, -1], found[:-1, : size - 1]
-            if not (np.isfinite(slopes[:, :size]).all() and np.isfinite(values).all()):
-                return None
+            if not np.isfinite(found).all():
+                if not (np.isfinite(slopes[:, :size]).all() and np.isfinite(values).all()):
+                    return None
+                slopes = np.nan_to_num(slopes)  # By a parameter at infinity.
             try:
                 step = np.linalg.solve(slopes[:free, :free], values[:free])
             except np.linalg.LinAlgError:
@@ -138,7 +140,7 @@ class Crossing:
                 # A forced orbit may lose stability in a fold, where the determinant is zero.
                 is_saddle = np.linalg.det(-jacobian) <= (-1e-5 if self.steps and to_crossing else 0)
                 unstable = values[-1] - slopes[-1, :free] @ step
-                return None if is_saddle else Point(place, unstable, np.nan_to_num(slopes))
+                return None if is_saddle else Point(place, unstable, slopes)
         return None
 
     def _walk(self, vector: np.ndarray, here: Point, side: int) -> tuple[Point, bool]:

@@ -48,25 +48,13 @@ def _sampled_runs(
     return sorted(chosen[:MOST_RUNS], key=lambda one: -len(one[1]))
 
 
-def _first_states(process: FittedProcess, index: int, random: np.random.Generator) -> np.ndarray:
-    """A row for each copy. A first count has its error too, and that sets the size of a swing."""
-    method, counts = process.method, process.method.data.runs[index].counts[0]
-    is_counted = method.has_process_noise and (counts > 0).all()
-    if is_counted and not method.noises:
-        return np.tile(counts, (REPLICATES, 1))
-    track = process.track(index)
-    spread = np.sqrt(np.diag(track.filtered_covariance[0]).clip(0)) * (counts > 0)
-    errors = spread * random.normal(size=(REPLICATES, len(counts)))
-    return (counts if is_counted else np.exp(track.filtered[0])) * np.exp(errors)
-
-
 def replicated(
     process: FittedProcess, period: float, skipped: int, most_times: int = MOST_TIMES
 ) -> list[Replicates]:
     data, random = process.method.data, np.random.default_rng(process.method.options.seed)
     runs = _sampled_runs(process, period, skipped, most_times)
     times = np.unique(np.concatenate([clock for _, _, clock in runs]))
-    starts = np.concatenate([_first_states(process, index, random) for index, _, _ in runs])
+    starts = np.concatenate([process.starts(index, REPLICATES, random) for index, _, _ in runs])
     inputs = [process.inputs_like(run, times + run.time[0] - clock[0]) for _, run, clock in runs]
     covariates = {
         name: np.repeat([one.get(name, 0 * times) for one in inputs], REPLICATES, axis=0)

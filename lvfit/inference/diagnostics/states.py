@@ -14,7 +14,7 @@ from lvfit.equations.model import Equations
 from lvfit.equations.removals import LEAST_LEFT, removal_of, share_of
 from lvfit.inference.likelihoods.kalman import Track
 from lvfit.inference.likelihoods.method import Method, model_at
-from lvfit.inference.likelihoods.noise import COUNT_NOISES, LEAST_ERROR
+from lvfit.inference.likelihoods.noise import COUNT_NOISES, LEAST_ERROR, log_variance
 from lvfit.inference.runs import Run
 from lvfit.series import schema
 from lvfit.series.runs import Rows, joined
@@ -103,6 +103,20 @@ class FittedProcess:
             covariates,
             extinct_below,
         )
+
+    def starts(self, run: int, copies: int, random: np.random.Generator) -> np.ndarray:
+        """First states. A first count has its error too, and that sets the size of a swing."""
+        method, counts = self.method, self.method.data.runs[run].counts[0]
+        if not (method.has_process_noise and (counts > 0).all()):
+            track = self.track(run)
+            centre = np.exp(track.filtered[0])
+            variance = np.diag(track.filtered_covariance[0]).clip(0) * (counts > 0)
+        elif method.noises:
+            centre = counts
+            variance = log_variance(method.options.noise, counts, self._levels("sigma"))
+        else:
+            return np.tile(counts, (copies, 1))
+        return centre * np.exp(np.sqrt(variance) * random.normal(size=(copies, len(counts))))
 
     def inputs_like(self, run: Run, times: np.ndarray) -> dict[str, np.ndarray]:
         """For a copy of a run. It loses the same shares, since real harvests follow the counts."""

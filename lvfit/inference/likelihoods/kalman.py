@@ -17,12 +17,12 @@ from lvfit.equations.stepping import advance
 from lvfit.inference.data import Data
 from lvfit.inference.likelihoods import observations
 from lvfit.inference.likelihoods.noise import (
-    COUNT_NOISES,
     LEAST_ERROR,
     LOG_2PI,
     Noise,
     Update,
     assimilate,
+    log_variance,
 )
 from lvfit.inference.likelihoods.observations import KILL_RATE_ERROR, Structure, during
 from lvfit.inference.optimise.terms import REVERSE, Settings, padded, padded_length, row_by_row
@@ -145,7 +145,7 @@ def _first_belief(form: Structure, roles: dict[str, Any], row: dict[str, Any]) -
         row["counts"], roles["sigma"], roles["start"], roles["spread"], strict=True
     ):
         safe = jnp.where(count > 0, count, 1.0)
-        error = sigma**2 + (1 / safe if form.noise.kind in COUNT_NOISES else LEAST_ERROR**2)
+        error = log_variance(form.noise.kind, safe, sigma)
         mean.append(jnp.log(jnp.where(count > 0, safe, start)))
         variance.append(jnp.where(count > 0, error, spread**2))
     size, zero = len(mean) + form.kills, jnp.zeros(())

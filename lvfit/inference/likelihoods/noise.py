@@ -63,6 +63,11 @@ def count_density(count: Any, log_mean: Any, sigma: Any) -> Array:
     return _count_kernel(count, log_mean, size) + log_rising(size, count) - log_factorial(count)
 
 
+def log_variance(kind: str | None, count: Any, sigma: Any) -> Any:
+    """Of the true number's log, given only a count above zero."""
+    return sigma**2 + (1 / count if kind in COUNT_NOISES else LEAST_ERROR**2)
+
+
 def _normal(miss: Any, variance: Any) -> Array:
     return -(miss**2 / variance + jnp.log(variance) + LOG_2PI) / 2
 

@@ -135,8 +135,10 @@ class Objective:
             rows = self.pool.call(how, term, vectors, settings)
         else:
             rows = how(term, vectors, settings, self.device, self.device.platform != "cpu")
+        if term.weights is None:
+            return rows
         with np.errstate(invalid="ignore"):
-            return rows if term.weights is None else rows * term.weights
+            return rows * term.weights
 
     def _map(self, work: Callable[[Any], Any], jobs: Sequence[Any], size: int) -> list[Any]:
         heartbeat()
