@@ -76,3 +76,12 @@ def test_numbers_that_make_no_sense_are_refused(cli):
     fit = lvfit.response(trials, "linear", replaced=True, duration=1)
     with pytest.raises(lvfit.InputError, match="offered must be finite and at least 0"):
         fit.expected(offered=-4)
+
+
+def test_numpys_test_tools_load_only_when_they_are_used():
+    script = (
+        "from lvfit.cli.process import prepare; prepare(); import sys, scipy.special; "
+        "print('numpy.testing._private' in sys.modules); "
+        "from numpy.testing import assert_equal; assert_equal(1, 1)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
