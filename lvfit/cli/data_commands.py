@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import lvfit
-from lvfit.cli import loading
+from lvfit.cli import loading, process
 from lvfit.cli import options as o
 from lvfit.cli.output import draw, exit_if_failed, figure_path, show, wrote
 from lvfit.core.errors import InputError, whole
@@ -165,6 +165,7 @@ def fit(
     """
     out, plot = destination(out, *files, trials, held_out), figure_path(plot)
     whole("--bootstrap", bootstrap or 20, 20, 1_000_000)
+    process.defer_numpy_tools()
     equations = loading.equations(model, response, stages)
     _compile_optimiser()
     drivers: dict[str, Any] = {

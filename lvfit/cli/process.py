@@ -57,7 +57,7 @@ def _keep_compiled_code() -> None:
     warnings.showwarning = mend_or_show
 
 
-def _defer_numpy_tools() -> None:
+def defer_numpy_tools() -> None:
     """SciPy imports all that NumPy lists, even its Fortran wrapper and, for its tests, pytest."""
     import numpy
 
@@ -79,4 +79,3 @@ def prepare() -> None:
     os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # On small matrices its threads only spin.
     _keep_compiled_code()
-    _defer_numpy_tools()

@@ -80,7 +80,7 @@ def test_numbers_that_make_no_sense_are_refused(cli):
 
 def test_numpys_test_tools_load_only_when_they_are_used():
     script = (
-        "from lvfit.cli.process import prepare; prepare(); import sys, scipy.special; "
+        "from lvfit.cli import process; process.defer_numpy_tools(); import sys, scipy.special; "
         "print('numpy.testing._private' in sys.modules); "
         "from numpy.testing import assert_equal; assert_equal(1, 1)"
     )
