@@ -1,4 +1,5 @@
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -218,6 +219,32 @@ def test_a_step_into_a_poorer_optimum_does_not_end_an_interval():
     optimum = Optimum(Furrows(), np.zeros(2), 0.0, True, np.array([[520, -516], [-516, 516.0]]))
     end = Uncertainty(optimum, robust=False).end(Coordinate(0), 1, 7.0)
     assert end == pytest.approx(np.sqrt(np.expm1(3.841)) / 2, rel=0.02)
+
+
+class Skewed(NamedTuple):
+    """The root of its deviance is `scale` times expm1(`bend` x) / `bend`."""
+
+    scale: float
+    bend: float
+    reflected, observations = np.zeros(1, bool), 10
+
+    def value(self, point):
+        return (self.scale * np.expm1(self.bend * point[0]) / self.bend) ** 2 / 2
+
+    def slope(self, point):
+        rise = self.scale * np.exp(self.bend * point)
+        root = self.scale * np.expm1(self.bend * point) / self.bend
+        return Slope(self.value(point), root * rise, lambda: np.outer(rise, rise))
+
+
+def test_an_end_is_found_however_far_overdispersion_raises_the_cut_off():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        widening, reach = np.exp(random.uniform(0, 5)), random.uniform(0.05, 0.8)
+        profile = Skewed(1.96 * widening / reach, random.uniform(-1, 4))
+        optimum = Optimum(profile, np.zeros(1), 0.0, True, np.full((1, 1), profile.scale**2))
+        end = Uncertainty(optimum, robust=False).end(Coordinate(0), 1, 7.0, widening)
+        assert end == pytest.approx(np.log1p(profile.bend * reach) / profile.bend, rel=0.02)
 
 
 @pytest.mark.slow

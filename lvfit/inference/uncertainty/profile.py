@@ -17,6 +17,7 @@ from lvfit.inference.uncertainty.quantities import Coordinate, Quantity
 
 REACH = 7.0  # An interval that passes this distance, a factor of 1,000, is open.
 FAR_OUT = 1.25  # Times the interval's root deviance: beyond it a profile need not be shown.
+MOST_EXCESS = 1.03
 ENOUGH_CLUSTERS = 6
 FEW_CLUSTERS, BLOCKS = 16, 48
 ONE_CLUSTER = 0.25  # Degrees of freedom below which a sandwich is one outlier, not a variance.
@@ -250,6 +251,7 @@ class Uncertainty:
         is_straight = isinstance(quantity, Coordinate)
         tolerance = closeness / (100 if is_large else 250 if is_straight else 2500)
         farthest, doubted = 0.0, -1.0  # Distances of `outer`: its greatest, and the last retried.
+        excess = 1.005  # Of an aim over its goal, since the penalty lands short.
         for _ in range(30):
             aim = min(aim, room)
             constrained = Constrained(
@@ -279,6 +281,9 @@ class Uncertainty:
                     if end < 0.9 * room or aim == room:
                         is_closed = end < room and (aim < room or latest.root > critical)
                         return end if is_closed and not stalled else None
+            earlier_excess = excess
+            if latest.root <= critical and reached > 0:
+                excess = float(np.clip(aim / reached, excess, MOST_EXCESS))
             if latest.root > critical:
                 outer = trend = latest
             elif (
@@ -289,13 +294,14 @@ class Uncertainty:
                 return None
             elif reached > inner.distance:
                 inner, trend = latest, outer or inner
-            elif outer:
-                break  # The next turn would be the same.
+            elif outer and excess <= earlier_excess:
+                break  # The next turn would go no farther.
             if outer is None:
                 aim *= float(np.clip(1.1 * critical / max(latest.root, 1e-9), 1.2, 3))
                 continue
             gap, farthest = outer.distance - inner.distance, max(farthest, outer.distance)
-            if gap < farthest / 4 and outer.root - inner.root > 0.5 and inner.distance > doubted:
+            is_steep = gap < farthest / 4 and outer.root - inner.root > max(0.5, critical / 6)
+            if is_steep and inner.distance > doubted:
                 # So steep a rise may mean that a long step ended in a poorer optimum.
                 aim = doubted = outer.distance
                 trend, outer, farthest = guess if inner is origin else origin, None, 0.0
@@ -303,7 +309,7 @@ class Uncertainty:
             share = (critical - inner.root) / (outer.root - inner.root)
             if gap < 0.01 * outer.distance:
                 return None if outer.stalled else inner.distance + share * gap
-            aim = (inner.distance + float(np.clip(share, 0.05, 0.95)) * gap) * 1.005
+            aim = (inner.distance + float(np.clip(share, 0.05, 0.95)) * gap) * excess
         is_near = outer and not outer.stalled and inner.distance > 0.9 * outer.distance
         return outer.distance if outer and is_near else None
 
