@@ -62,6 +62,7 @@ def test_predators_form_packs_and_packs_kill_more():
     assert helped > 1.3 * alone
 
 
+@pytest.mark.slow
 def test_evasion_saves_prey_and_skill_kills_them():
     plan = [*STILL, hold("prey", 100, fresh=True), hold("predator", 3)]
     usual = run(*plan)["kills"].sum()

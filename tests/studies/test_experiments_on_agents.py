@@ -32,6 +32,7 @@ def test_the_push_test_finds_the_true_onset():
 
 
 @pytest.mark.parametrize("near", [400, 540, 750])
+@pytest.mark.slow
 def test_a_wrong_hint_does_not_mislead_the_push_test(near):
     def wrongly_linearised(_):
         return np.log([230 * 81, 22 * 81]), np.array([[0, -0.008], [0.003, 0]])
