@@ -17,7 +17,7 @@ from lvfit.inference.uncertainty.quantities import Coordinate, Quantity
 
 REACH = 7.0  # An interval that passes this distance, a factor of 1,000, is open.
 FAR_OUT = 1.25  # Times the interval's root deviance: beyond it a profile need not be shown.
-MOST_EXCESS = 1.03
+MOST_EXCESS = 1.03  # The factor by which a search may aim beyond its goal.
 ENOUGH_CLUSTERS = 6
 FEW_CLUSTERS, BLOCKS = 16, 48
 ONE_CLUSTER = 0.25  # Degrees of freedom below which a sandwich is one outlier, not a variance.
