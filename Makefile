@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda
 BIN := $(VENV)/bin
 # On small matrices the threads of OpenBLAS only spin, at the other worker's cost.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
@@ -20,7 +21,7 @@ demo: $(VENV)/has-base
 test: $(VENV)/has-test
 	$(PYTEST) -m "not slow" $(TESTS)
 
-test-slow: $(VENV)/has-test
+test-slow: $(VENV)/has-test $(VENV)/has-nvrtc
 	$(PYTEST) -m slow $(TESTS)
 
 site: $(VENV)/has-site
@@ -43,10 +44,12 @@ benchmark: $(VENV)/has-benchmark
 	$(BIN)/python experiments/benchmark_solvers.py
 	$(BIN)/python experiments/benchmark_core.py
 
-gpu: $(VENV)/has-cuda $(VENV)/has-test
+# For CUDA 13: make gpu CUDA=cuda13
+gpu: $(VENV)/has-$(CUDA) $(VENV)/has-test
 	$(BIN)/lvfit simulate wolf-sheep --steps 1 --device gpu
 	$(BIN)/python -m pytest tests/agents/test_devices.py
 	$(BIN)/python experiments/benchmark_agents.py --gpu
+	$(BIN)/python experiments/benchmark_kernel.py --tune
 
 gallery: $(VENV)/has-base
 	$(BIN)/python experiments/all_claims.py

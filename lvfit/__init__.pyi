@@ -33,6 +33,7 @@ from .assays.feeding import response as response
 from .assays.measurement import measure as measure
 from .assays.onset import onset as onset
 from .core.errors import ComputationError as ComputationError
+from .core.errors import FallbackWarning as FallbackWarning
 from .core.errors import InputError as InputError
 from .core.estimates import Estimate as Estimate
 from .core.estimates import Threshold as Threshold

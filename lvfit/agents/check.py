@@ -4,8 +4,13 @@ import jax
 import numpy as np
 import xarray as xr
 
+from lvfit.agents.ensemble import Ensemble
+from lvfit.agents.first_use import KERNEL_FAULTS, require_working_kernel
+from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
+from lvfit.agents.placement import candidates
 from lvfit.agents.program import program
+from lvfit.agents.runs import Runs
 from lvfit.agents.simulate import as_own_model, simulate
 from lvfit.agents.snapshots import snapshots
 from lvfit.core.errors import InputError
@@ -50,16 +55,27 @@ def _state_fault(model: AgentModel, runs: xr.Dataset, steps: int) -> str | None:
     return None
 
 
-def _forms_differ(loop: xr.Dataset, array: xr.Dataset) -> bool:
+def _forms_differ(loop: xr.Dataset, other: xr.Dataset) -> bool:
     """Rounding makes runs with real-valued states drift apart, but not at once, or on average."""
     counts = [name for name, values in loop.data_vars.items() if values.dtype.kind == "i"]
-    first, second = (runs[counts].to_dataarray().values.astype(float) for runs in (loop, array))
+    first, second = (runs[counts].to_dataarray().values.astype(float) for runs in (loop, other))
     if (first[..., :3] == second[..., :3]).all(axis=(0, 2)).mean() < 0.8:
         return True
     gaps = (first - second).mean(axis=2)
     return bool(
         (np.abs(gaps.mean(axis=1)) > UNLIKELY * gaps.std(axis=1) / np.sqrt(RUNS) + 1e-9).any()
     )
+
+
+def _in_form(model: AgentModel, steps: int, form: str) -> xr.Dataset | str:
+    """The runs, or the reason why this model or machine allows none in that form."""
+    if form == "kernel":
+        runs = Runs.of([model], 0, np.arange(RUNS), Schedule((), RUNS, model.species))
+        try:
+            require_working_kernel(Ensemble(runs, candidates(runs, steps, "auto", form)[0]))
+        except KERNEL_FAULTS as error:
+            return str(error)
+    return simulate(model, steps, RUNS, form=form)
 
 
 def check(model: AgentModel | type[AgentModel], steps: int = 40) -> list[str]:
@@ -99,17 +115,21 @@ def check(model: AgentModel | type[AgentModel], steps: int = 40) -> list[str]:
             if alone.equals(runs.isel(run=[-2, -1]))
             else f"a run changes with the size of its buffers; {spare}"
         )
-        array = simulate(model, steps, RUNS, form="array")
-        exact = array.equals(runs)
-        require(
-            None
-            if exact or not _forms_differ(runs, array)
-            else f"the loop and array forms disagree; {spare}"
-        )
+        comparisons = []
+        for form in ("kernel", "array"):
+            other = _in_form(model, steps, form)
+            if isinstance(other, str):
+                comparisons.append(f"the {form} form was not compared: {other}")
+                continue
+            exact = other.equals(runs)
+            differ = not exact and _forms_differ(runs, other)
+            require(f"the loop and {form} forms disagree; {spare}" if differ else None)
+            how = "bit for bit" if exact else "up to rounding"
+            comparisons.append(f"the loop and {form} forms agree {how}")
     return [
         "shapes and types stay the same from step to step",
         "a run depends only on the model, the seed and its number",
         "counts follow from births, deaths and kills",
         "states stay finite and animals stay in the world",
-        f"the loop and array forms agree {'bit for bit' if exact else 'up to rounding'}",
+        *comparisons,
     ]

@@ -1,4 +1,4 @@
-"""The verbs in which a model's rules are written, once for both forms of the engine."""
+"""The verbs in which a model's rules are written, once for every form of the engine."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,14 +11,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from lvfit.agents import draws as generator
-from lvfit.agents.array_form import ArrayForm
 from lvfit.agents.draws import Draws, Finish
-from lvfit.agents.loop_form import LoopForm
-from lvfit.agents.loops import BLOCK, WORD, rounded_up
+from lvfit.agents.forms.form import Form
+from lvfit.agents.forms.loops import BLOCK, rounded_up
 from lvfit.agents.population import Population
 from lvfit.core.errors import InputError
 
-Form = LoopForm | ArrayForm
 Animal = SimpleNamespace
 Traits = dict[str, Any]
 
@@ -187,7 +185,9 @@ class Engine:
             return jnp.where(able, litter, jnp.zeros_like(litter))
 
         wishes = (population.alive, jnp.broadcast_to(litters, population.alive.shape))
-        litters = self.form.apply(possible, capacity, rounded_up(length, WORD), wishes)
+        stride = self.form.listing_stride
+        listed = rounded_up(length, stride) if stride > 1 else length
+        litters = self.form.apply(possible, capacity, listed, wishes)
         parents, asked = self.form.list_few(litters, length)
         born, last_parent = asked, length - 1
         if room is not None:

@@ -1,74 +1,53 @@
-"""Drives groups of runs through the kernels, and grows a buffer that fills."""
+"""Drives batches of runs: it grows a buffer that fills, and splits a batch that memory lacks."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
-from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from lvfit.agents.draws import run_keys
-from lvfit.agents.hardware import Hardware, hardware
-from lvfit.agents.interventions import Schedule
-from lvfit.agents.loop_form import LoopForm
-from lvfit.agents.loops import BLOCK, WORD, rounded_up
+from lvfit.agents.batches.batch import Batch, Overflow, Stretch
+from lvfit.agents.batches.kernel import KernelBatch
+from lvfit.agents.batches.xla import ArrayBatch, LoopBatch
+from lvfit.agents.forms.loops import BLOCK
+from lvfit.agents.hardware import Hardware
 from lvfit.agents.mistakes import explained
-from lvfit.agents.model import MOST_ANIMALS, AgentModel
-from lvfit.agents.population import Population, World
-from lvfit.agents.stepping import STRETCH, Record, advancer, as_arrays, first_world, starter
+from lvfit.agents.model import MOST_ANIMALS
+from lvfit.agents.population import Population, World, bytes_of
+from lvfit.agents.recorder import Thinned, thin
+from lvfit.agents.runs import Runs
+from lvfit.agents.stepping import Record, world_shapes
 from lvfit.core.devices import is_out_of_memory
-from lvfit.core.errors import ComputationError, InputError, whole
+from lvfit.core.errors import ComputationError
 from lvfit.core.machine import require_memory
 
-SMALLEST_BUFFER = 1024
+BATCHES: dict[str, type[Batch]] = {"loop": LoopBatch, "array": ArrayBatch, "kernel": KernelBatch}
 WORKING_COPIES = 8  # A step's scratch arrays, as a multiple of the world's own size.
-CPU_GROUP = 16  # Runs in one call on a CPU: enough to hide the cost of the call.
-LARGEST_BATCH = 8192
-LARGE_WORLD = 2**19  # Bytes.
+LARGE_WORLD = 2**19  # Bytes. Its stretches are shorter, so that progress shows.
 
 
-class Stretch(NamedTuple):
-    """The worlds of some runs after `done` steps, and a record of the steps that led there.
+class Progress(NamedTuple):
+    """Some runs have taken `steps` more steps, to step `done`. `batch` has their worlds for now."""
 
-    Every array has a row for each of `rows`; those of the worlds may have spare rows too.
-    """
-
-    rows: np.ndarray
+    rows: slice
     done: int
-    worlds: World
-    record: Record
+    steps: int
+    record: Thinned
+    batch: Batch
+
+    @property
+    def runs(self) -> int:
+        return int(self.rows.stop - self.rows.start)
 
 
-def _power_of_two_from(number: int) -> int:
-    return 1 << (number - 1).bit_length()
-
-
-def _buffer_for(animals: int, form: str) -> int:
-    """Few sizes, since each compiles anew. Only the array form pays for the slots not in use."""
-    if form == "loop":  # Exact powers of two would clash in the cache.
-        return max(SMALLEST_BUFFER, _power_of_two_from(animals)) + 3 * BLOCK
-    return rounded_up(animals + 1, max(WORD, _power_of_two_from(animals) // 8))
-
-
-def _initial_counts(model: AgentModel) -> list[int]:
-    counts = [whole("an initial count", n, 0, MOST_ANIMALS) for n in model.initial_counts()]
-    if len(counts) != len(model.species):
-        raise InputError(f"initial_counts must give a count for each of {', '.join(model.species)}")
-    return counts
-
-
-def _bytes_of(worlds: World) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(worlds))
-
-
-@lru_cache(maxsize=64)
-def _world_shapes(structure: Any, leaves: tuple[Any, ...], capacities: tuple[int, ...]) -> World:
-    model, counts = structure.unflatten(leaves), np.zeros(len(capacities), np.int32)
-    start = partial(first_world, LoopForm(), capacities)
-    with jax.enable_x64(False):
-        return jax.eval_shape(start, model, np.zeros(2, np.uint32), counts)[0]
+class _Course(NamedTuple):
+    recorded: np.ndarray
+    stops: Sequence[int]
+    device: Any
 
 
 def _grown(population: Population, capacity: int) -> Population:
@@ -81,166 +60,141 @@ def _grown(population: Population, capacity: int) -> Population:
 
 
 class Ensemble:
-    """`numbers` are the run numbers; `rows` are positions among them.
+    """Runs on some hardware. `buffer` is the number of animals to make room for at first."""
 
-    `models` has one model for all the runs, or one for each.
-    """
-
-    def __init__(
-        self,
-        models: Sequence[AgentModel],
-        seed: int,
-        numbers: np.ndarray,
-        hardware: Hardware,
-        schedule: Schedule,
-        buffer: int | None = None,
-    ) -> None:
-        self.hardware, self._schedule, model = hardware, schedule, models[0]
-        self._example, self._keys = model, run_keys(seed, numbers)
-        with explained(model):
-            counts = np.array([_initial_counts(one) for one in models], np.int32)
-        stacked = jax.tree.map(lambda *values: np.stack(values), *map(as_arrays, models))
-        self._models, self._counts = jax.tree.map(
-            lambda values: np.broadcast_to(values, (len(numbers), *values.shape[1:])),
-            (stacked, counts),
-        )
-        leaves, structure = jax.tree.flatten(as_arrays(model))
-        types = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        shapes = partial(_world_shapes, structure, types)
-        with explained(model):
-            peaks = buffer or np.max([one.expected_peaks() for one in models], axis=0)
-            expected = np.maximum(counts.max(axis=0), peaks)
-            self._capacities = self._first_capacities(
-                shapes((2 * BLOCK,) * len(model.species)), expected.tolist(), bool(buffer)
-            )
-            world = shapes(self._capacities)
-        self.world_bytes, self.has_traits = _bytes_of(world), any(self._capacities)
+    def __init__(self, runs: Runs, hardware: Hardware, buffer: int | None = None) -> None:
+        self.runs = runs
+        self.hardware = hardware
+        self._model = runs.model
+        self._batch_type = BATCHES[hardware.form]
+        with explained(self._model):
+            self._capacities = self._first_capacities(buffer)
+            world = world_shapes(self._model, self._capacities)
+        self.world_bytes = bytes_of(world)
+        self.has_traits = any(self._capacities)
         needed = self._working_bytes(self.world_bytes)
-        require_memory(needed, f"one world of {model.name}", "make it smaller")
-        if hardware.form == "loop":
-            self.group_size = int(np.clip(LARGE_WORLD // self.world_bytes, 1, CPU_GROUP))
-        else:
-            # Powers of two, since each size compiles anew, and padding a small batch is cheap.
-            share = max(
-                -(-len(numbers) // len(hardware.devices)), min(64, 2**21 // self.world_bytes)
-            )
-            fitting = _power_of_two_from(int(hardware.memory // (16 * needed)) + 1)
-            self.group_size = min(_power_of_two_from(share), fitting, LARGEST_BATCH)
+        require_memory(needed, f"one world of {self._model.name}", "make it smaller")
+        self.batch_size = self._batch_type.largest(len(runs), world, needed, hardware)
 
-    def _first_capacities(self, like: World, expected: list[int], tight: bool) -> tuple[int, ...]:
+    def _first_capacities(self, buffer: int | None) -> tuple[int, ...]:
+        species = self._model.species
+        like = world_shapes(self._model, (2 * BLOCK,) * len(species))
+        expected = np.maximum(self.runs.counts.max(axis=0), buffer or self.runs.peaks).tolist()
         capacities = []
-        for name, population, peak in zip(
-            self._example.species, like.populations, expected, strict=True
-        ):
-            needed = max(peak, self._schedule.highest(name))
+        for name, population, peak in zip(species, like.populations, expected, strict=True):
+            needed = max(peak, self.runs.schedule.highest(name))
             size = (
-                BLOCK * (needed // BLOCK + 2) if tight else _buffer_for(needed, self.hardware.form)
+                BLOCK * (needed // BLOCK + 2) if buffer else self._batch_type.capacity_for(needed)
             )
             capacities.append(size if population.traits else 0)
         return tuple(capacities)
 
     def _working_bytes(self, world_bytes: float, runs: int = 1) -> float:
-        return runs * (WORKING_COPIES * world_bytes + 64 * STRETCH[self.hardware.form])
+        return runs * (WORKING_COPIES * world_bytes + 64 * self._batch_type.longest_stretch)
 
-    def _inputs(self, rows: np.ndarray) -> tuple[AgentModel, np.ndarray]:
-        return jax.tree.map(lambda values: values[rows], self._models), self._keys[rows]
+    def with_runs(self, runs: Runs) -> "Ensemble":
+        """Some other runs in the same buffers, and so through the same compiled code."""
+        other = copy(self)
+        other.runs = runs
+        return other
 
     def threads_that_fit(self, threads: int) -> int:
-        fitting = self.hardware.memory // self._working_bytes(self.world_bytes, self.group_size)
+        fitting = self.hardware.memory // self._working_bytes(self.world_bytes, self.batch_size)
         return int(max(1, min(threads, fitting)))
 
-    def unfold(self, rows: np.ndarray, stops: Sequence[int], device: Any) -> Iterator[Stretch]:
-        """Yield at the start, without tallies, at each of `stops`, and between them.
+    def unfold(
+        self, rows: slice, recorded: np.ndarray, device: Any, stops: Sequence[int] = ()
+    ) -> Iterator[Progress]:
+        """Take one batch of runs to the last of the `recorded` steps.
 
-        If the worlds outgrow the memory, each half of the runs goes on alone.
+        Yields at the start, at each of `stops`, at the end, and at times between them.
         """
-        padded = np.resize(rows, self.group_size)
-        counts = self._counts[padded]
-        for column, control in enumerate(self._schedule.controls(padded, np.arange(1))):
-            counts[:, column] = np.where(
-                control.level[:, 0] < 0, counts[:, column], control.level[:, 0]
-            )
-        start = starter(self.hardware.form, self._capacities)
+        rows = slice(*rows.indices(len(self.runs))[:2])
+        runs = self.runs.take(rows)
         try:
-            worlds, states = start(*self._inputs(padded), counts, device=device)
-            states = {name: np.asarray(row)[: len(rows), None] for name, row in states.items()}
-            yield Stretch(rows, 0, worlds, Record(states, {}))
-            yield from self._advance(padded, len(rows), worlds, 0, stops, device)
-        except jax.errors.JaxRuntimeError as error:
+            with explained(self._model):
+                batch = self._batch_type(runs, self.batch_size, self._capacities, device)
+                states = {name: values[:, None] for name, values in batch.start().items()}
+            first = thin(Record(states, {}), 0, recorded, self._model.species)
+            yield Progress(rows, 0, 1, first, batch)
+            course = _Course(recorded, [*stops, int(recorded[-1])], device)
+            yield from self._advance(rows, batch, self.batch_size, 0, course)
+        except (jax.errors.JaxRuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             raise ComputationError(
-                f"the {device.platform.upper()} ran out of memory for {self._example.name}; "
+                f"the {device.platform.upper()} ran out of memory for {self._model.name}; "
                 "stop other work on it, or make the world smaller"
             ) from None
 
     def _advance(
+        self, rows: slice, batch: Batch, size: int, done: int, course: _Course
+    ) -> Iterator[Progress]:
+        longest = batch.longest_stretch // (4 if self.world_bytes > LARGE_WORLD else 1)
+        while done < course.stops[-1]:
+            steps = min(longest, course.stops[bisect_right(course.stops, done)] - done)
+            outcome = self._try_stretch(batch, size, done, steps, course.recorded)
+            if not isinstance(outcome, Stretch):
+                yield from self._retry(rows, batch.worlds(), size, outcome, done, course)
+                return
+            yield Progress(rows, outcome.done, outcome.done - done, outcome.record, batch)
+            done = outcome.done
+
+    def _retry(
         self,
-        rows: np.ndarray,
-        used: int,
+        rows: slice,
         worlds: World,
+        size: int,
+        overflow: Overflow | None,
         done: int,
-        stops: Sequence[int],
-        device: Any,
-    ) -> Iterator[Stretch]:
-        """`rows` has the row of each world. Only the first `used` count."""
-        advance, inputs = advancer(self.hardware.form), self._inputs(rows)
-        most = STRETCH[self.hardware.form]
-        brief = most // 4 if self.world_bytes > LARGE_WORLD else most  # So that progress shows.
-        while done < stops[-1]:
-            length, controls = min(brief, stops[bisect_right(stops, done)] - done), None
-            if self._schedule.interventions:
-                controls = self._schedule.controls(rows, done + 1 + np.arange(most))
-            span = (np.int32(done), np.int32(length), np.arange(len(rows)) < used)
-            needed = self._working_bytes(_bytes_of(worlds) / len(rows), len(rows))
-            if needed > self.hardware.memory and len(rows) > 1:
-                break
-            try:
-                with explained(self._example):
-                    later, record = advance(*span, *inputs, worlds, controls, device=device)
-                wanted = [
-                    int(np.asarray(population.wanted).max()) for population in later.populations
-                ]
-            except jax.errors.JaxRuntimeError as error:
-                if len(rows) == 1 or not is_out_of_memory(error):
-                    raise
-                break
-            if any(wanted):
-                worlds = self._with_room(worlds, wanted, done)  # And repeat the stretch.
-                continue
-            worlds, done = later, done + length
-            cut = (slice(used), slice(length))
-            record = jax.tree.map(lambda values, cut=cut: np.asarray(values)[cut], record)
-            yield Stretch(rows[:used], done, worlds, record)
+        course: _Course,
+    ) -> Iterator[Progress]:
+        """Go on with larger buffers after an overflow, and else with half the runs at a time."""
+        runs = rows.stop - rows.start
+        if overflow:
+            worlds = self._with_room(worlds, overflow.wanted, done)
         else:
-            return
-        half, worlds = -(-len(rows) // 2), jax.device_get(worlds)
-        for first in range(0, used, half):
-            part = slice(first, first + half)
-            some = jax.tree.map(lambda array, part=part: array[part], worlds)
-            yield from self._advance(rows[part], min(half, used - first), some, done, stops, device)
+            size = -(-min(size, runs) // 2)
+        capacities = tuple(population.capacity for population in worlds.populations)
+        while (
+            size > 1 and self._working_bytes(bytes_of(worlds) / runs, size) > self.hardware.memory
+        ):
+            size = -(-size // 2)
+        if size == self.batch_size:  # Batches yet to start need not meet the same overflow.
+            self._capacities = tuple(map(max, self._capacities, capacities))
+        for first in range(0, runs, size):
+            part = slice(first, first + size)
+            some = slice(rows.start + first, min(rows.start + first + size, rows.stop))
+            with explained(self._model):
+                batch = self._batch_type(self.runs.take(some), size, capacities, course.device)
+            batch.resume(jax.tree.map(itemgetter(part), worlds))
+            yield from self._advance(some, batch, size, done, course)
+
+    def _try_stretch(
+        self, batch: Batch, size: int, done: int, steps: int, recorded: np.ndarray
+    ) -> Stretch | Overflow | None:
+        """None if the device lacks the memory for so many runs."""
+        try:
+            with explained(self._model):
+                return batch.advance(done, steps, recorded)
+        except (jax.errors.JaxRuntimeError, MemoryError) as error:
+            if size == 1 or not is_out_of_memory(error):
+                raise
+            return None
 
     def _with_room(self, worlds: World, wanted: list[int], done: int) -> World:
         grown = list(worlds.populations)
         for index, (population, needed) in enumerate(zip(worlds.populations, wanted, strict=True)):
             if not needed:
                 continue
-            capacity = _buffer_for(2 * needed, self.hardware.form)
-            size = _bytes_of(worlds) / len(population.count) * capacity / (population.capacity or 1)
+            capacity = self._batch_type.capacity_for(2 * needed)
+            size = bytes_of(worlds) / len(population.count) * capacity / (population.capacity or 1)
             fits = needed <= MOST_ANIMALS and self._working_bytes(size) <= self.hardware.memory
             if not population.traits or not fits:
                 raise ComputationError(
-                    f"in {self._example.name} the {self._example.species[index]} population grew "
+                    f"in {self._model.name} the {self._model.species[index]} population grew "
                     f"beyond what can be simulated, after step {done}; limit its growth or use "
                     "fewer steps"
                 )
             grown[index] = _grown(population, capacity)
         return World(*grown, environment=worlds.environment)
-
-
-def compile_for(model: AgentModel, runs: int, interventions: Sequence[Any], device: str) -> None:
-    """Take one step of one of these runs, so that they need not wait for the compiler later."""
-    machine = hardware(device, None, model, runs)
-    schedule = Schedule(interventions, runs, model.species)
-    ensemble = Ensemble([model], 0, np.arange(runs), machine, schedule)
-    list(ensemble.unfold(np.arange(1), [1], machine.devices[0]))

@@ -102,6 +102,12 @@ class Schedule:
         applying = [one for one in self.interventions if one.species == species]
         return max((int(np.max(one.settings.get("level", 0))) for one in applying), default=0)
 
+    def phases(self, steps: np.ndarray) -> np.ndarray:
+        """For rising steps, how often what holds may have changed since the first of them."""
+        changes = np.array([(one.start, one.stop + 1) for one in self.interventions], np.int64)
+        passed = np.searchsorted(np.unique(changes), steps, side="right")
+        return passed - passed[0]
+
     def controls(self, rows: np.ndarray, steps: np.ndarray) -> tuple[Control, ...]:
         """For each species, arrays with a row for each of these runs and a column a step."""
         shape = (len(rows), len(steps))

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lvfit.agents import loops
 from lvfit.agents.draws import Draws
 from lvfit.agents.engine import Animal, Engine, pick
+from lvfit.agents.forms import loops
 from lvfit.agents.population import Population
 from lvfit.agents.vectors import Vector, either
 
@@ -88,7 +88,7 @@ class CellList:
         return Seeker(animals.position, engine.each(animals, first_cell, looks))
 
     def nearest(self, seeker: Seeker, is_free: Callable[[Array], Any]) -> Array:
-        """The slot of the nearest free animal in range, or -1."""
+        """The slot of the nearest free animal in range, or -1. A tie goes to the lower slot."""
         point, looks = seeker.position, seeker.cell >= 0
 
         def next_entry(state: tuple[Array, Any]) -> tuple[Array, Any]:
@@ -99,7 +99,8 @@ class CellList:
                 else entry
             )
             distance = (pick(self._positions, slot) - point).squared_length
-            wins = (distance <= self._radius**2) & (distance <= best[0]) & is_free(slot)
+            is_nearer = (distance < best[0]) | (distance == best[0]) & (slot < best[1])
+            wins = (distance <= self._radius**2) & is_nearer & is_free(slot)
             return pick(self._before, entry), either(wins, (distance, slot), best)
 
         def read(cell: Array, best: Any) -> Any:
@@ -184,7 +185,7 @@ def sums_nearby(
             counts = in_range & (slot != itself) if others is seekers else in_range
             return counts, term(offset, Animal(**traits))
 
-        return loops.add_up_range(counted, pick(starts, first), pick(starts, stop), copies)
+        return engine.form.sum_range(counted, pick(starts, first), pick(starts, stop), copies)
 
     reach = engine.each(seekers, cells_in_reach, seekers.alive)
     return engine.form.search(gather, seekers.capacity, seekers.length, (seekers.position, reach))

@@ -131,3 +131,7 @@ class World(tuple[Any, ...]):
     @classmethod
     def tree_unflatten(cls, _: None, parts: Any) -> Self:
         return tuple.__new__(cls, parts)
+
+
+def bytes_of(world: World) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(world))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from lvfit.agents.array_form import ArrayForm
+from lvfit.agents.forms.array_form import ArrayForm
 from lvfit.agents.mistakes import explained
 from lvfit.agents.model import AgentModel
 from lvfit.agents.population import World

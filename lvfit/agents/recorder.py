@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,50 @@ from lvfit.agents.stepping import Record
 from lvfit.core.machine import returnable_zeros
 
 
-class Recorder:
-    """Collects records: states at the `recorded` steps, and tallies summed up to each."""
+class Thinned(NamedTuple):
+    """What some consecutive steps add to the columns. Every array has a row for each run.
 
-    def __init__(self, runs: int, recorded: np.ndarray, species: Sequence[str]) -> None:
-        self._species = species
+    A row of the series holds the states at a recorded step, and the tallies since the one before.
+    The steps may begin or end partway through a row, whose tallies are then partial sums.
+    """
+
+    first_row: int
+    states: dict[str, np.ndarray]
+    tallies: dict[str, np.ndarray]
+    extinction: np.ndarray  # The first of the steps at which a species is absent, or NaN.
+
+
+def thin(record: Record, done: int, recorded: np.ndarray, species: Sequence[str]) -> Thinned:
+    """From a record of every step up to `done`, keep the rows of the `recorded` steps."""
+    is_gone = np.minimum.reduce([record.states[name] for name in species]) == 0
+    steps = np.arange(done - is_gone.shape[1], done) + 1
+    extinction = np.where(is_gone.any(axis=1), steps[is_gone.argmax(axis=1)], np.nan)
+    rows = np.searchsorted(recorded, steps)
+    ends_row = recorded[rows] == steps
+    if ends_row.all():
+        return Thinned(rows[0], record.states, record.tallies, extinction)
+    starts = np.flatnonzero(np.diff(rows, prepend=-1))
+    states = {name: values[:, ends_row] for name, values in record.states.items()}
+    tallies = {name: _sums(values, starts) for name, values in record.tallies.items()}
+    return Thinned(rows[0], states, tallies, extinction)
+
+
+def _sums(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Along each row, from each of `starts` to the next."""
+    # Only on a flat array does `reduceat` let other threads run.
+    flat_starts = np.add.outer(np.arange(0, values.size, values.shape[1]), starts)
+    sums = np.add.reduceat(values.astype(_wide(values)).ravel(), flat_starts.ravel())
+    return sums.reshape(flat_starts.shape)
+
+
+def _wide(values: np.ndarray) -> type:
+    return np.int64 if values.dtype.kind == "i" else np.float64
+
+
+class Recorder:
+    """Collects states at the `recorded` steps, and tallies summed up to each."""
+
+    def __init__(self, runs: int, recorded: np.ndarray) -> None:
         self.recorded = recorded
         self.states: dict[str, np.ndarray] = {}
         self.tallies: dict[str, np.ndarray] = {}
@@ -23,27 +63,20 @@ class Recorder:
     def _column(self, group: dict[str, np.ndarray], name: str, like: np.ndarray) -> np.ndarray:
         with self._lock:
             if name not in group:
-                dtype = np.int64 if like.dtype.kind == "i" else np.float64
-                group[name] = returnable_zeros((len(self.extinction), len(self.recorded)), dtype)
+                shape = (len(self.extinction), len(self.recorded))
+                group[name] = returnable_zeros(shape, _wide(like))
         return group[name]
 
-    def add(self, rows: slice, done: int, record: Record) -> None:
-        gone = np.any([record.states[name] == 0 for name in self._species], axis=0)
-        steps = np.arange(done - gone.shape[1], done) + 1
-        first_gone = np.where(gone.any(axis=1), steps[gone.argmax(axis=1)], np.nan)
-        self.extinction[rows] = np.fmin(self.extinction[rows], first_gone)
-
-        intervals = np.searchsorted(self.recorded, steps)
-        closes = self.recorded[intervals] == steps
-        first, opens = intervals[0], np.flatnonzero(np.diff(intervals, prepend=-1))
-        every_step = closes.all()
+    def add(self, runs: slice, record: Thinned) -> None:
+        self.extinction[runs] = np.fmin(self.extinction[runs], record.extinction)
+        first = record.first_row
         for name, values in record.states.items():
-            kept = values if every_step else values[:, closes]
-            self._column(self.states, name, values)[rows, first : first + kept.shape[1]] = kept
+            self._column(self.states, name, values)[runs, first : first + values.shape[1]] = values
+        is_one_step = self.recorded[first] - self.recorded[first - 1] <= 1
         for name, values in record.tallies.items():
-            column = self._column(self.tallies, name, values)
-            if len(self.recorded) == self.recorded[-1] + 1:  # Adding would touch each page twice.
-                column[rows, first : first + len(opens)] = values
-            else:
-                sums = np.add.reduceat(values, opens, 1, column.dtype)
-                column[rows, first : first + len(opens)] += sums
+            rows = self._column(self.tallies, name, values)[runs, first : first + values.shape[1]]
+            # Only the first row can have begun earlier. Adding would touch each new page twice.
+            begun = None if is_one_step else rows[:, 0].copy()
+            rows[:] = values
+            if begun is not None:
+                rows[:, 0] += begun

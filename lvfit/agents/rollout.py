@@ -11,10 +11,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from lvfit.agents.draws import threefry
-from lvfit.agents.loops import BLOCK, rounded_up
+from lvfit.agents.forms.loops import BLOCK, rounded_up
 from lvfit.agents.mistakes import explained
 from lvfit.agents.model import MOST_ANIMALS, AgentModel
-from lvfit.agents.stepping import FORMS, as_arrays, first_world, has_overflowed, run_steps
+from lvfit.agents.stepping import XLA_FORMS, as_arrays, first_world, has_overflowed, run_steps
 from lvfit.core.derivatives import is_traced
 from lvfit.core.errors import InputError, choose, valid_seed, whole
 
@@ -38,7 +38,7 @@ def _rollout(
     key: Array,
     counts: Array,
 ) -> dict[str, Array]:
-    form = FORMS[form_name]
+    form = XLA_FORMS[form_name]
     sizes = tuple(size and rounded_up(size, BLOCK) + BLOCK for size in capacities)
     room = np.array([size - form.spare_slots if size else MOST_ANIMALS for size in sizes], np.int32)
 
@@ -76,7 +76,7 @@ def rollout(
     model = model() if isinstance(model, type) else model
     if not isinstance(model, AgentModel):
         raise InputError(f"expected an agent model, such as lvfit.Steppe(), not {model!r}")
-    steps, form = whole("steps", steps, 1, 10**8), choose("form", form, FORMS)
+    steps, form = whole("steps", steps, 1, 10**8), choose("form", form, XLA_FORMS)
     if capacity is None and is_traced(model):
         raise InputError("where the model's parameters are traced, rollout needs a capacity")
     wanted = np.ravel(model.expected_peaks() if capacity is None else capacity).tolist()

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from lvfit.agents.ensemble import Ensemble
 from lvfit.agents.external.calling import is_mesa_model
 from lvfit.agents.external.simulator import Simulator, pool_for, refusal, seed_of, with_defaults
-from lvfit.agents.hardware import hardware
 from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
-from lvfit.agents.recorder import Recorder
+from lvfit.agents.placement import placed
+from lvfit.agents.recorder import Recorder, thin
+from lvfit.agents.runs import Runs
 from lvfit.agents.stepping import Record
 from lvfit.core.derivatives import refuse_tracers
 from lvfit.core.errors import InputError, choose, valid_seed, whole
@@ -95,7 +96,9 @@ def _run_outside(
         # As floats, since one run may hold whole numbers by chance.
         rows = {name: values[None].astype(float) for name, values in found.items()}
         tallies = {name: rows.pop(name) for name in tallied if name in rows}
-        columns.add(slice(row, row + 1), steps, Record(rows, tallies))
+        columns.add(
+            slice(row, row + 1), thin(Record(rows, tallies), steps, columns.recorded, model.species)
+        )
         advance(1)
 
     with progress(f"simulating {models[0].name}", len(numbers)) as advance:
@@ -112,24 +115,22 @@ def _run_outside(
 def _run_engine(ensemble: Ensemble, columns: Recorder, model: AgentModel, threads: int) -> None:
     machine, stopped = ensemble.hardware, threading.Event()
     runs, steps = len(columns.extinction), int(columns.recorded[-1])
-    if machine.form == "array":
-        # Two batches a device, so that it computes one while the host files the other.
-        threads = 2 * len(machine.devices)
-        size = min(ensemble.group_size, -(-runs // len(machine.devices)))
+    if machine.batches_at_once:
+        threads = machine.batches_at_once * len(machine.devices)
+        size = min(ensemble.batch_size, -(-runs // len(machine.devices)))
     else:
         threads = ensemble.threads_that_fit(threads)
         lanes = max(threads, len(machine.devices))
-        rounds = -(-runs // (ensemble.group_size * lanes))
+        rounds = -(-runs // (ensemble.batch_size * lanes))
         size = -(-runs // (rounds * lanes))
 
     def work(start: int) -> None:
-        rows = np.arange(start, min(start + size, runs))
         on = machine.devices[start // size % len(machine.devices)]
-        for part, done, _, record in ensemble.unfold(rows, [steps], on):
+        for made in ensemble.unfold(slice(start, start + size), columns.recorded, on):
             if stopped.is_set():
                 return
-            columns.add(slice(part[0], part[-1] + 1), done, record)
-            advance(record.states[model.species[0]].size)
+            columns.add(made.rows, made.record)
+            advance(made.runs * made.steps)
 
     with progress(f"simulating {model.name}", runs * (steps + 1)) as advance:
         try:
@@ -162,9 +163,10 @@ def simulate(
     to the length that suits the model. `per_run` gives parameters a value for each run, and so
     sets `runs`, which is otherwise 1.
 
-    `device` ("auto", "cpu" or "gpu") decides the engine's `form` ("loop" or "array") unless that
-    is given. `workers` is the number of threads, by default one a core. `buffer` is the number
-    of animals to make room for at first. Neither of those two changes the result.
+    `device` ("auto", "cpu" or "gpu") decides the engine's `form` ("loop", "kernel" or "array")
+    unless that is given. On a CPU, "kernel" runs the GPU's code as C++, for testing. `workers` is
+    the number of threads, by default one a core. `buffer` is the number of animals to make room
+    for at first. Neither of those two changes the result.
     """
     refuse_tracers("simulate", "rollout", seed, first_run, per_run)
     model, seed, per_run = as_model(model), valid_seed(seed), dict(per_run or {})
@@ -183,7 +185,7 @@ def simulate(
         first_run + np.arange(runs),
         _one_for_each_run(model, per_run, runs) or [model],
     )
-    columns = Recorder(runs, _recorded_steps(steps, every, at), model.species)
+    columns = Recorder(runs, _recorded_steps(steps, every, at))
     provenance: dict[str, Any]
     if isinstance(model, Simulator):
         if interventions or device == "gpu":
@@ -192,9 +194,9 @@ def simulate(
             )
         provenance = _run_outside(models, seed, numbers, columns, threads) | {"interventions": []}
     else:
-        machine = hardware(device, form, model, runs)
         schedule = Schedule(interventions, runs, model.species)
-        ensemble = Ensemble(models, seed, numbers, machine, schedule, buffer)
+        ensemble = placed(Runs.of(models, seed, numbers, schedule), steps, device, form, buffer)
+        machine = ensemble.hardware
         _run_engine(ensemble, columns, model, threads)
         provenance = {"device": machine.description, "form": machine.form}
         provenance |= {

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from lvfit.agents.ensemble import Ensemble
-from lvfit.agents.hardware import hardware
 from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
+from lvfit.agents.placement import placed
 from lvfit.agents.population import Population, World
+from lvfit.agents.runs import Runs
 from lvfit.agents.simulate import MOST_STEPS, as_own_model
 from lvfit.core.errors import valid_seed, whole
 from lvfit.core.machine import require_memory
@@ -86,17 +86,16 @@ def snapshots(
 ) -> list[Snapshot]:
     """The world of run number `run` after each of `steps`, exactly as `simulate` has it."""
     model = as_own_model(model, "a picture of a world")
-    machine = hardware(device, form, model, 1)
     wanted = sorted({whole("a step", step, 0, MOST_STEPS) for step in np.ravel(steps).tolist()})
     numbers = np.array([whole("run", run, 0, 2**32 - 1)])
-    ensemble = Ensemble(
-        [model], valid_seed(seed), numbers, machine, Schedule(interventions, 1, model.species)
-    )
+    runs = Runs.of([model], valid_seed(seed), numbers, Schedule(interventions, 1, model.species))
+    ensemble = placed(runs, max(wanted, default=0), device, form)
     require_memory(ensemble.world_bytes * len(wanted), f"{len(wanted):,} snapshots", "take fewer")
     found: list[Snapshot] = []
     with progress(f"simulating {model.name}", len(wanted)) as advance:
-        for _, done, worlds, _ in ensemble.unfold(np.arange(1), wanted, machine.devices[0]):
-            if done == wanted[len(found)]:
-                found.append(snapshot_of(model, jax.device_get(worlds), done))
+        on = ensemble.hardware.devices[0]
+        for made in ensemble.unfold(slice(1), np.unique([0, *wanted]), on, wanted):
+            if made.done in wanted[len(found) : len(found) + 1]:
+                found.append(snapshot_of(model, made.batch.worlds(), made.done))
                 advance(1)
     return found

@@ -1,7 +1,7 @@
-"""The compiled kernels that start a group of runs and advance it by a stretch of steps."""
+"""A run's first world and its steps, as functions to be traced."""
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,20 +10,20 @@ import numpy as np
 from jax import Array, lax
 
 from lvfit.agents import mistakes
-from lvfit.agents.array_form import ArrayForm
-from lvfit.agents.engine import Engine, Form
+from lvfit.agents.engine import Engine
+from lvfit.agents.forms.array_form import ArrayForm
+from lvfit.agents.forms.form import Form
+from lvfit.agents.forms.loop_form import LoopForm
+from lvfit.agents.forms.loops import VECTORISES_LOOPS
 from lvfit.agents.interventions import Control, restore
-from lvfit.agents.loop_form import LoopForm
-from lvfit.agents.loops import VECTORISES_LOOPS
 from lvfit.agents.model import AgentModel
 from lvfit.agents.population import COUNTERS, Population, World
 from lvfit.core.derivatives import is_traced
-from lvfit.core.kernels import Kernel, as_one_call, kernel_for
+from lvfit.core.kernels import as_one_call
 from lvfit.series.schema import predation_tallies
 
-FORMS: dict[str, type[Form]] = {"loop": LoopForm, "array": ArrayForm}
-# Most steps in one call. It is fixed so that a new run length does not recompile.
-STRETCH = {"loop": 1024, "array": 256}
+XlaForm = LoopForm | ArrayForm
+XLA_FORMS: dict[str, type[XlaForm]] = {"loop": LoopForm, "array": ArrayForm}
 
 
 class Record(NamedTuple):
@@ -50,7 +50,7 @@ def _number(value: Any) -> Array:
     return value.astype(jnp.float32 if jnp.issubdtype(value.dtype, jnp.floating) else jnp.int32)
 
 
-def _states(model: AgentModel, world: World, engine: Engine) -> dict[str, Array]:
+def census_of(model: AgentModel, world: World, engine: Engine) -> dict[str, Array]:
     counts = {name: one.count for name, one in zip(model.species, world.populations, strict=True)}
     return jax.tree.map(
         _number,
@@ -67,17 +67,34 @@ def first_world(
         for index, name in enumerate(model.species)
     ]
     world = World(*populations, environment=jax.tree.map(jnp.asarray, model.init(engine)))
-    return world, _states(model, world, engine)
+    return world, census_of(model, world, engine)
 
 
-def next_world(
-    form: Form,
-    model: AgentModel,
-    key: Array,
-    step: Array,
-    world: World,
-    controls: tuple[Control, ...] | None = None,
-) -> tuple[World, Record]:
+@lru_cache(maxsize=64)
+def _world_shapes(structure: Any, leaves: tuple[Any, ...], capacities: tuple[int, ...]) -> World:
+    model = structure.unflatten(leaves)
+    counts = np.zeros(len(capacities), np.int32)
+    start = partial(first_world, LoopForm(), capacities)
+    with jax.enable_x64(False):
+        world = jax.eval_shape(start, model, np.zeros(2, np.uint32), counts)[0]
+    return jax.tree.map(_type_of, world)
+
+
+def _type_of(array: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype)
+
+
+def world_shapes(model: AgentModel, capacities: tuple[int, ...]) -> World:
+    """The shapes and types in one world whose species have so many slots."""
+    leaves, structure = jax.tree.flatten(as_arrays(model))
+    return _world_shapes(structure, tuple(map(_type_of, leaves)), capacities)
+
+
+def stepped(
+    engine: Engine, model: AgentModel, world: World, controls: tuple[Control, ...] | None
+) -> tuple[World, dict[str, Array]]:
+    """The world after the engine's step, and that step's tallies."""
+
     def opened(population: Population, control: Control) -> Population:
         zeros: dict[str, Any] = dict.fromkeys(COUNTERS, jnp.int32(0))
         flags: dict[str, Any] = {
@@ -86,7 +103,6 @@ def next_world(
         }
         return replace(population, **zeros, **flags)
 
-    engine = Engine(form, key, step)
     populations = list(map(opened, world.populations, controls or [Control()] * len(world)))
     earlier, result = world, model.step(World(*populations, environment=world.environment), engine)
     world, tallies = mistakes.checked_step(earlier, result, model.species)
@@ -102,8 +118,21 @@ def next_world(
         tallies |= {f"{name}_births": populations[index].born}
         tallies |= {f"{name}_deaths": populations[index].died}
     tallies["refused_births"] = sum(population.refused for population in populations)
-    world, engine.step = World(*populations, environment=world.environment), step + 1
-    return world, Record(_states(model, world, engine), jax.tree.map(_number, tallies))
+    engine.step += 1
+    return World(*populations, environment=world.environment), jax.tree.map(_number, tallies)
+
+
+def next_world(
+    form: Form,
+    model: AgentModel,
+    key: Array,
+    step: Array,
+    world: World,
+    controls: tuple[Control, ...] | None = None,
+) -> tuple[World, Record]:
+    engine = Engine(form, key, step)
+    world, tallies = stepped(engine, model, world, controls)
+    return world, Record(census_of(model, world, engine), tallies)
 
 
 def has_overflowed(world: World) -> Array:
@@ -111,7 +140,7 @@ def has_overflowed(world: World) -> Array:
 
 
 def run_steps(
-    form: type[Form], rows: int, first: Any, steps: Any, run: tuple[Any, ...]
+    form: type[XlaForm], rows: int, first: Any, steps: Any, run: tuple[Any, ...]
 ) -> tuple[Array, World, Record]:
     """Up to `steps` steps of one run, stopping at an overflow, with a record of `rows` rows.
 
@@ -146,26 +175,3 @@ def run_steps(
         as_one_call(record) if form is LoopForm and VECTORISES_LOOPS else record,
         (jnp.int32(0), world, blank, jax.tree.map(jnp.zeros_like, scratch)),
     )[:3]
-
-
-@kernel_for
-def starter(form_name: str, capacities: tuple[int, ...]) -> Kernel:
-    """A kernel of models, keys and counts, each with a row for every run."""
-    form = FORMS[form_name]
-
-    def start(*by_run: Any) -> Any:
-        return form.over_runs(lambda run: first_world(form(), capacities, *run), by_run)
-
-    return Kernel(start, x64=False, scalar=form is LoopForm)
-
-
-@kernel_for
-def advancer(form_name: str) -> Kernel:
-    form = FORMS[form_name]
-
-    def advance(first: Array, steps: Array, *by_run: Any) -> tuple[World, Record]:
-        return form.over_runs(partial(run_steps, form, STRETCH[form_name], first, steps), by_run)[
-            1:
-        ]
-
-    return Kernel(advance, x64=False, scalar=form is LoopForm)

@@ -86,6 +86,7 @@ def simulate(
         "parameters": agents.parameters,
         "seed": seed,
         "device": series.attrs["device"],
+        "form": series.attrs["form"],
     }
     extra = {"compile_seconds": lvfit.compilations()[1]}
     show(described | summary.to_dict() | extra, as_json, f"{agents.name}, {summary}")

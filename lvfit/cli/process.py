@@ -65,7 +65,13 @@ def defer_numpy_tools() -> None:
         setattr(numpy, name, lazy_loader.load(f"numpy.{name}", suppress_warning=True))
 
 
+def _as_a_note(message: Any, *_: Any, **__: Any) -> str:
+    """A command's user has no use for the file and line of a warning."""
+    return f"lvfit: {message}\n"
+
+
 def prepare() -> None:
+    warnings.formatwarning = _as_a_note
     gc.set_threshold(10**6)  # At the default of 700, collections take a fifth of a short command.
     atexit.register(gc.freeze)  # The last collection would take half a second.
     if sys.platform == "linux":

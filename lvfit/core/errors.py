@@ -1,4 +1,4 @@
-"""The two ways in which lvfit refuses, and checks that raise them."""
+"""The ways in which lvfit refuses or warns, and checks that raise them."""
 
 import difflib
 import numbers
@@ -12,6 +12,10 @@ class InputError(ValueError):
 
 class ComputationError(RuntimeError):
     """A valid request could not be computed. The command line exits with status 1."""
+
+
+class FallbackWarning(UserWarning):
+    """An ensemble runs in another form of the engine than the fastest, or the one asked for."""
 
 
 def choose(what: str, name: Any, known: Iterable[str]) -> str:

@@ -45,6 +45,15 @@ def compilations() -> tuple[int, float]:
     return len(_compile_times), sum(_compile_times)
 
 
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Count the block as one compilation, and keep it out of estimates of the time left."""
+    began = time.perf_counter()
+    with work_clock.stopped():
+        yield
+    _compile_times.append(time.perf_counter() - began)
+
+
 def in_batches(call: Callable[[np.ndarray, Any], Any], rows: np.ndarray, size: int) -> Any:
     """Join the results of `call(batch, rows_in_use)`. Batches are padded, so it compiles once."""
     batches = (rows[at : at + size] for at in range(0, len(rows), size))
@@ -122,10 +131,8 @@ class Kernel:
     def _added(self, signature: Any, arguments: tuple[Any, ...], device: Any) -> Callable[..., Any]:
         with self._locks.setdefault(signature, threading.Lock()):
             if signature not in self._compiled:
-                began = time.perf_counter()
-                with work_clock.stopped(), jax.default_device(device):
+                with compiling(), jax.default_device(device):
                     self._compiled[signature] = self._compile(arguments, device)
-                _compile_times.append(time.perf_counter() - began)
         return self._compiled[signature]
 
     def _compile(self, arguments: tuple[Any, ...], device: Any) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -32,7 +33,7 @@ class Parameter:
     unit: str = ""
     period: float | None = None  # Of the wave whose amplitude or phase this is.
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return () if callable(self.default) else np.shape(self.default)
 
@@ -56,7 +57,9 @@ class Parameter:
     def _checked_number(self, name: str, value: Any) -> Any:
         if getattr(value, "shape", None) == ():
             value = value.item()
-        if not isinstance(value, numbers.Real) or isinstance(value, bool) or math.isnan(value):
+        # The abstract class is slow to ask, and a model may be built for each of many runs.
+        is_real = isinstance(value, (int, float)) or isinstance(value, numbers.Real)  # noqa: SIM101
+        if not is_real or isinstance(value, bool) or math.isnan(value):
             raise InputError(f"{name} must be a number, not {value!r}")
         number = float(value)
         at_most = LARGEST_WHOLE if self.whole and self.at_most is None else self.at_most

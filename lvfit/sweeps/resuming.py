@@ -82,10 +82,14 @@ def check_same_numbers(
     return first
 
 
+def _kind_of_device(piece: xr.Dataset) -> str:
+    return f"{piece.attrs['device'].split(' x ')[-1]} in the {piece.attrs['form']} form"
+
+
 def on_one_kind_of_device(results: Results, earlier: xr.Dataset | None) -> Results:
-    kinds = set() if earlier is None else {earlier.attrs["device"].split(" x ")[-1]}
+    kinds = set() if earlier is None else {_kind_of_device(earlier)}
     for piece, dataset in results:
-        kinds.add(dataset.attrs["device"].split(" x ")[-1])
+        kinds.add(_kind_of_device(dataset))
         if len(kinds) > 1:
             raise ComputationError(
                 f"{' and '.join(sorted(kinds))} round differently; keep a sweep on one of them"

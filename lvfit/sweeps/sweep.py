@@ -12,8 +12,10 @@ import pandas as pd
 import xarray as xr
 
 from lvfit.agents.external.simulator import Simulator
-from lvfit.agents.hardware import WORTH_A_GPU, hardware
+from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
+from lvfit.agents.placement import forced_form, placed
+from lvfit.agents.runs import Runs
 from lvfit.agents.simulate import MOST_RUNS, MOST_STEPS, as_model
 from lvfit.core.devices import local_devices
 from lvfit.core.errors import ComputationError, InputError, choose, valid_seed, whole
@@ -33,8 +35,9 @@ from lvfit.sweeps.resuming import check_same_numbers, on_one_kind_of_device
 
 STORES = ("series", "summary", "fit")
 MOST_PIECES = 1_000_000
-ROWS_A_PIECE = {"loop": 2**17, "array": 2**22}  # Recorded rows; a GPU wants many runs at once.
-MOST_RUNS_A_PIECE = {"loop": 64, "array": 4096}
+# Recorded rows; a GPU wants many runs at once.
+ROWS_A_PIECE = {"loop": 2**17, "array": 2**22, "kernel": 2**22}
+MOST_RUNS_A_PIECE = {"loop": 64, "array": 4096, "kernel": 4096}
 MOST_SAMPLED_RUNS = 1024
 MOST_OUTSIDE_RUNS = 64  # A failure loses the runs of its piece.
 
@@ -92,15 +95,31 @@ def _name_of(kind: Any) -> str:
     return kind.name if kind.__module__.startswith("lvfit.") else kind.__name__
 
 
-def _form(model: AgentModel, runs: int, device: str, folder: Path, on_cluster: bool) -> str:
-    """Left to choose, a sweep goes on as it began. A cluster may have GPUs that we lack."""
-    is_set = choose("device", device, ("auto", "cpu", "gpu")) != "auto"
-    if is_set or on_cluster or isinstance(model, Simulator):
-        return "array" if device == "gpu" else "loop"
-    if (folder / MANIFEST).is_file():
-        began = Store.open(folder).settings["form"]
-        return hardware("cpu" if began == "loop" else "auto", None, model, WORTH_A_GPU).form
-    return hardware("auto", None, model, min(runs, MOST_RUNS_A_PIECE["array"])).form
+def _form(
+    model: AgentModel, runs: int, steps: int, device: str, folder: Path, on_cluster: bool
+) -> str:
+    """A sweep goes on as it began, if the device allows. `steps` counts those of all cells."""
+    choose("device", device, ("auto", "cpu", "gpu"))
+    if form := forced_form():
+        return form
+    began = Store.open(folder).settings["form"] if (folder / MANIFEST).is_file() else None
+    is_own = not (on_cluster or isinstance(model, Simulator))
+    if device == "auto":
+        device = local_devices("auto")[0].platform if is_own and began != "loop" else "cpu"
+        if device == "gpu" and not began:
+            return _fastest_form(model, runs, steps, "auto")
+    if device == "cpu":
+        return "loop"
+    if began in ("array", "kernel"):
+        return began
+    # A cluster may have GPUs that we lack.
+    return _fastest_form(model, runs, steps, "gpu") if is_own else "kernel"
+
+
+def _fastest_form(model: AgentModel, runs: int, steps: int, device: str) -> str:
+    piece = min(runs, MOST_RUNS_A_PIECE["kernel"])
+    sample = Runs.of([model], 0, np.arange(piece), Schedule((), piece, model.species))
+    return placed(sample, steps * runs / piece, device).hardware.form
 
 
 def sweep(
@@ -144,7 +163,8 @@ def sweep(
     at = None if at is None else [whole("a step in at", step, 0, steps) for step in at]
     rows = (steps // every if at is None else len(at)) + 2
     workers = None if workers is None else whole("workers", workers, 1, 4096)
-    form = _form(model, runs, device, folder, scheduler is not None)
+    cells = int(np.prod([len(values) for values in axes.values()]))
+    form = _form(model, runs, steps * cells, device, folder, scheduler is not None)
     if scheduler is None:
         local_devices(device)
     given = {name: value for name, value in model.given.items() if name not in vary}
@@ -184,14 +204,13 @@ def sweep(
     require_memory(
         8 * 14 * 3 * rows * at_once, "one piece of this sweep", "record fewer steps with `every`"
     )
-    cells = int(np.prod([len(values) for values in axes.values()]))
     whole("the number of pieces", cells * -(-runs // at_once), 1, MOST_PIECES)
     job = Job(
         type(model),
         given,
         settings,
         equations,
-        "gpu" if form == "array" else "cpu",
+        device if forced_form() else "cpu" if form == "loop" else "gpu",
         workers,
     )
 

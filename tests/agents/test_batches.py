@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 import lvfit
-from lvfit.agents import ensemble, hardware
+from lvfit.agents import hardware
+from lvfit.agents.batches import xla
+from lvfit.agents.batches.xla import advancer, starter
 from lvfit.agents.draws import run_keys
-from lvfit.agents.stepping import advancer, as_arrays, starter
+from lvfit.agents.stepping import as_arrays
 
 
 class Doubling(lvfit.AgentModel):
@@ -26,14 +28,14 @@ class Doubling(lvfit.AgentModel):
 def test_a_batch_that_outgrows_the_memory_is_split(monkeypatch):
     expected, batches = lvfit.simulate(Doubling, 11, 7, form="loop", device="cpu"), set()
 
-    def noting(form):
+    def noting(*kind):
         def advance(*given, **options):
             batches.add(len(given[2]))
-            return advancer(form)(*given, **options)
+            return advancer(*kind)(*given, **options)
 
         return advance
 
-    monkeypatch.setattr(ensemble, "advancer", noting)
+    monkeypatch.setattr(xla, "advancer", noting)
     monkeypatch.setattr(hardware.Hardware, "memory", 1_200_000)
     assert lvfit.simulate(Doubling, 11, 7, form="array").equals(expected) and len(batches) > 1
     with pytest.raises(lvfit.ComputationError, match="grew beyond"):
@@ -45,7 +47,7 @@ def test_a_stretch_ends_at_an_overflow():
     model = jax.tree.map(lambda value: np.stack([value] * 2), model)
     worlds, _ = starter("array", (32, 0))(model, keys, np.array([[1, 0], [20, 0]], np.int32))
     span = (np.int32(0), np.int32(200), np.ones(2, bool))
-    later, record = advancer("array")(*span, model, keys, worlds, None)
+    later, record = advancer("array", 256)(*span, model, keys, worlds, None)
     assert later.prey.wanted[1] > 32 and np.count_nonzero(record.states["prey"][0]) <= 2
 
 
@@ -61,17 +63,6 @@ def test_a_device_out_of_memory_gets_a_sentence(monkeypatch):
     def exhausted(*_, **__):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
-    monkeypatch.setattr(ensemble, "advancer", lambda _: exhausted)
+    monkeypatch.setattr(xla, "advancer", lambda *_: exhausted)
     with pytest.raises(lvfit.ComputationError, match="ran out of memory"):
         lvfit.simulate(lvfit.WellMixed(), 3, 4, form="array")
-
-
-@pytest.mark.parametrize(
-    ("model", "runs", "kind"),
-    [(lvfit.Steppe(), 32, "cpu"), (lvfit.WellMixed(), 1000, "cpu"), (lvfit.Steppe(), 4096, "auto")],
-)
-def test_only_broad_work_goes_to_a_gpu(monkeypatch, model, runs, kind):
-    asked = []
-    monkeypatch.setattr(hardware, "local_devices", lambda kind: asked.append(kind) or jax.devices())
-    hardware.hardware("auto", None, model, runs)
-    assert asked == [kind]

@@ -8,6 +8,8 @@ import jax
 import pytest
 
 import lvfit
+from lvfit.agents.batches import kernel
+from tests.reference.random_rules import random_model
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX finds no GPU")
 
@@ -17,10 +19,12 @@ needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX finds
 def test_work_spreads_over_all_local_devices(form, tmp_path):
     script = f"""
 import lvfit
-from lvfit.agents.stepping import advancer
+from lvfit.agents.batches.xla import advancer
+from lvfit.agents.ensemble import BATCHES
 runs = lvfit.simulate(lvfit.WellMixed(), 50, 14, device="cpu", form={form!r})
 lvfit.write(runs, {str(tmp_path / "runs.nc")!r})
-print(len({{signature[0] for signature in advancer({form!r})._compiled}}))
+advance = advancer({form!r}, BATCHES[{form!r}].longest_stretch)
+print(len({{signature[0] for signature in advance._compiled}}))
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "3"}
     done = subprocess.run(
@@ -32,18 +36,37 @@ print(len({{signature[0] for signature in advancer({form!r})._compiled}}))
 
 
 @needs_gpu
+@pytest.mark.parametrize("form", ["kernel", "array"])
 @pytest.mark.parametrize(
-    "model", [lvfit.WolfSheep(cap=500), lvfit.RabbitFox()], ids=lambda model: model.name
+    "model", [lvfit.WolfSheep(cap=500), lvfit.RabbitFox(), *map(random_model, range(4))]
 )
-def test_integer_models_give_the_cpus_results_on_a_gpu(model):
-    on_gpu, on_cpu = (lvfit.simulate(model, 500, 64, device=device) for device in ("gpu", "cpu"))
-    assert "gpu" in on_gpu.attrs["device"] and on_gpu.equals(on_cpu)
+def test_integer_models_give_the_cpus_results_on_a_gpu(model, form):
+    plan = [
+        lvfit.hold("prey", 120, start=40, stop=60),
+        lvfit.hold("predator", 5, start=90, stop=90),
+    ]
+    options = {"interventions": plan, "every": 3, "buffer": 1}
+    on_gpu = lvfit.simulate(model, 500, 64, device="gpu", form=form, **options)
+    assert "gpu" in on_gpu.attrs["device"] and on_gpu.attrs["form"] == form
+    assert on_gpu.equals(lvfit.simulate(model, 500, 64, device="cpu", **options))
 
 
 @needs_gpu
 @pytest.mark.parametrize("model", [lvfit.Steppe, lvfit.Herds, lvfit.WellMixed])
 def test_real_valued_models_pass_the_check_on_a_gpu(model):
-    assert "forms agree" in lvfit.check(model)[-1]
+    assert all("forms agree" in line for line in lvfit.check(model)[-2:])
+
+
+@needs_gpu
+@pytest.mark.parametrize("model", [lvfit.WolfSheep, lvfit.Steppe, lvfit.Herds])
+def test_a_gpus_runs_do_not_depend_on_the_block_or_the_batch(monkeypatch, model):
+    expected = lvfit.simulate(model, 200, 3000, device="gpu", form="kernel")
+    for width in (32, 256):
+        monkeypatch.setattr(kernel, "block_width", lambda _, width=width: width)
+        found = lvfit.simulate(model, 200, 1000, first_run=2000, device="gpu", form="kernel")
+        assert found.attrs["form"] == "kernel" and found.equals(
+            expected.isel(run=slice(2000, None))
+        )
 
 
 @needs_gpu

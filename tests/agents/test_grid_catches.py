@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lvfit.agents.array_form import ArrayForm
-from lvfit.agents.loop_form import LoopForm
+from lvfit.agents.forms.array_form import ArrayForm
+from lvfit.agents.forms.loop_form import LoopForm
 from lvfit.agents.population import Located
 
 SLOTS, CELLS = 128, 5

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import lvfit
 from lvfit import Arena, Engine, Steppe, Vector
-from lvfit.agents.stepping import FORMS
+from lvfit.agents.stepping import XLA_FORMS
 
 SLOTS = 192
 NEARBY = st.lists(st.integers(-80, 600).map(lambda n: n / 8), min_size=2, max_size=2)
@@ -19,7 +19,7 @@ square_of = jax.jit(lambda point: Arena(64).square(point, 4))
 @cache
 def searches(form, most_pairs):
     def search(inputs):
-        (seekers, targets, counts, radius, succeeds), primitives = inputs, FORMS[form]()
+        (seekers, targets, counts, radius, succeeds), primitives = inputs, XLA_FORMS[form]()
         primitives.most_pairs = most_pairs
         engine, arena = Engine(primitives, jnp.zeros(2, jnp.uint32), jnp.int32(0)), Arena(100)
         one, other = (
@@ -33,7 +33,7 @@ def searches(form, most_pairs):
         return arena.nearest(engine, one, other, radius).slot, chased.slot, left.alive, crowd
 
     def alone(*inputs):
-        found = FORMS[form].over_runs(search, jax.tree.map(lambda array: array[None], inputs))
+        found = XLA_FORMS[form].over_runs(search, jax.tree.map(lambda array: array[None], inputs))
         return jax.tree.map(lambda array: array[0], found)
 
     return jax.jit(alone)
@@ -87,7 +87,7 @@ def sums(form, size):
 
     def run(inputs):
         places, mass, dies, counts, radius = inputs
-        engine = Engine(FORMS[form](), jnp.zeros(2, jnp.uint32), jnp.int32(0))
+        engine = Engine(XLA_FORMS[form](), jnp.zeros(2, jnp.uint32), jnp.int32(0))
         blank = {"position": Vector(0.0, 0.0), "mass": jnp.zeros(2), "reach": 1.01 * radius}
         one, other = (
             engine.populate(SLOTS, count, lambda _: blank).set(position=Vector(*at.T), mass=mass)
@@ -96,7 +96,7 @@ def sums(form, size):
         one, other = (engine.kill(animals, dies) for animals in (one, other))
         return [Arena(size).sum_nearby(engine, one, them, radius, term) for them in (one, other)]
 
-    return jax.jit(partial(FORMS[form].over_runs, run))
+    return jax.jit(partial(XLA_FORMS[form].over_runs, run))
 
 
 @pytest.mark.parametrize(("form", "size"), [("loop", 1), ("array", 3000)])

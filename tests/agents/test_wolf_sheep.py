@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import lvfit
 from lvfit import WolfSheep
-from lvfit.agents.stepping import FORMS, first_world, next_world
+from lvfit.agents.stepping import XLA_FORMS, first_world, next_world
 from tests.reference import wolf_sheep as plain
 
 
@@ -21,7 +21,7 @@ def assert_follows_the_plain_rules(model, steps, seed, **options):
     return runs
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", XLA_FORMS)
 def test_equals_plain_python_step_for_step_when_the_cap_binds(form):
     runs = assert_follows_the_plain_rules(WolfSheep(cap=420), 120, 2**40 + 5, form=form)
     assert runs["capped"].item()
@@ -51,7 +51,7 @@ def test_equals_plain_python_for_any_parameters(model, seed):
 
 
 def test_the_two_forms_agree_bit_for_bit():
-    loop, array = (lvfit.simulate(WolfSheep(), 300, 3, 7, form=form) for form in FORMS)
+    loop, array = (lvfit.simulate(WolfSheep(), 300, 3, 7, form=form) for form in XLA_FORMS)
     assert loop.equals(array)
 
 
@@ -93,7 +93,7 @@ def by_hand(form, sheep, wolves, steps, **parameters):
     model = OneCell(**{"cap": 99, "sheep_reproduce": 0, "wolf_reproduce": 0} | parameters)
     key = jnp.zeros(2, jnp.uint32)
     world, _ = first_world(
-        FORMS[form](), (192, 192), model, key, jnp.array([len(sheep), len(wolves)])
+        XLA_FORMS[form](), (192, 192), model, key, jnp.array([len(sheep), len(wolves)])
     )
     prey, predator = (
         population.set(energy=jnp.resize(jnp.array([*energies, 0]), 192))
@@ -102,8 +102,8 @@ def by_hand(form, sheep, wolves, steps, **parameters):
     world = lvfit.World(prey, predator, jnp.array([99]))
     worlds = jax.tree.map(lambda array: array[None], world)
     for step in range(steps):
-        one_step = partial(next_world, FORMS[form](), model, key, jnp.int32(step))
-        worlds, _ = FORMS[form].over_runs(one_step, worlds)
+        one_step = partial(next_world, XLA_FORMS[form](), model, key, jnp.int32(step))
+        worlds, _ = XLA_FORMS[form].over_runs(one_step, worlds)
     world = jax.tree.map(lambda array: array[0], worlds)
     return [population.energy[: population.count].tolist() for population in world[:2]]
 

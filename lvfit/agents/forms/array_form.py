@@ -1,7 +1,7 @@
-"""The engine's primitives for GPUs: operations on whole buffers, batched over runs.
+"""The engine's primitives in plain JAX: operations on whole buffers, batched over runs.
 
-`LoopForm` has the same methods and describes them. Those that act in list order give
-exactly its results here, by repeating a parallel round until nothing is left to settle.
+`Form` describes them. Those that act in list order repeat a parallel round until nothing is left
+to settle.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lvfit.agents.loops import BLOCK
+from lvfit.agents.forms.loops import BLOCK, add_up_range
 from lvfit.agents.population import Located
 from lvfit.agents.vectors import either
 
@@ -25,6 +25,8 @@ def _slots(capacity: int) -> Array:
 class ArrayForm:
     spare_slots = 1
     most_pairs = 2**19
+    listing_stride = 1
+    sum_range = staticmethod(add_up_range)
 
     def __init__(self, scratch: Sequence[Array] = ()) -> None:
         self.results: list[Array] = []

@@ -1,7 +1,4 @@
-"""The engine's primitives for CPUs: loops whose cost follows the slots in use.
-
-`ArrayForm` has the same methods.
-"""
+"""The engine's primitives for CPUs: loops whose cost follows the slots in use."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,24 +9,30 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import get_opaque_trace_state
 
-from lvfit.agents import loops
-from lvfit.agents.loops import BLOCK, STRIDE, WORD, get, get_block, over_blocks, over_slots, put
+from lvfit.agents.forms import loops
+from lvfit.agents.forms.loops import (
+    BLOCK,
+    STRIDE,
+    WORD,
+    get,
+    get_block,
+    over_blocks,
+    over_slots,
+    put,
+)
 from lvfit.agents.population import Located
 
 
-def _as_number(values: Array) -> Array:
-    return values.astype(jnp.int32) if values.dtype == bool else values
-
-
 class LoopForm:
-    """One step's primitives. Slots beyond `length` are left alone, and hold anything.
+    """One step's primitives, which `Form` describes.
 
     Clearing whole buffers would cost more than the animals do. So each result overwrites the
     same result of the step before, which arrives in `scratch` and leaves in `results`.
     """
 
-    spare_slots = BLOCK  # At the end of a buffer, for a last block to spill into.
-    most_pairs = 0  # Up to this many, comparing all pairs of slots beats a cell list.
+    spare_slots = BLOCK  # For a last block to spill into.
+    most_pairs = 0
+    listing_stride = WORD
 
     def __init__(self, scratch: Sequence[Array] = ()) -> None:
         self._scratch = iter(scratch)
@@ -62,7 +65,6 @@ class LoopForm:
         return self._totals[0]
 
     def apply(self, rule: Callable[..., Any], capacity: int, length: Array, arrays: Any) -> Any:
-        """`rule(slot, values)` for each slot in use."""
         rule = jax.jit(rule, inline=True)  # So that it is traced once.
         results = self._reused(capacity, jax.eval_shape(rule, length, get(arrays, 0)))
         return self._kept(
@@ -72,19 +74,15 @@ class LoopForm:
         )
 
     def tabulate(self, function: Callable[[Array], Array], capacity: int, length: Array) -> Array:
-        """`function(slot)`, for a long chain of operations that each wait for the one before.
-
-        A loop that reads bytes gets four times as many lanes from LLVM, and their chains overlap.
-        """
+        """A loop that reads bytes gets four times as many lanes from LLVM, which overlap."""
         zeros = lax.optimization_barrier(jnp.zeros(capacity, jnp.uint8))
         return self.apply(lambda slot, zero: function(slot + zero), capacity, length, zeros)
 
     def revise(self, rule: Callable[..., Array], length: Array, old: Array, arrays: Any) -> Array:
-        """`old[slot] = rule(slot, old[slot], values)`. It must change nothing beyond `length`."""
         return loops.fill(rule, len(old), self._after_totals(length), arrays, old)
 
     def search(self, rule: Callable[..., Any], capacity: int, length: Array, arrays: Any) -> Any:
-        """`apply` for a rule with a loop of its own, which would hold up the rest of a block."""
+        """One slot at a time, since a rule's own loop would hold up the rest of a block."""
 
         def turn(slot: Array, results: Any) -> Any:
             return put(results, slot, rule(slot, get(arrays, slot)))
@@ -94,19 +92,19 @@ class LoopForm:
         return self._kept(over_slots(length, capacity, turn, self._reused(capacity, example)))
 
     def total(self, term: Callable[..., Array], capacity: int, length: Array, arrays: Any) -> Array:
-        """The sum of `term(values)`, which must be zero beyond `length`."""
-        found = loops.add_up(lambda values: _as_number(term(values)), capacity, length, arrays)
+        found = loops.add_up(lambda values: loops.as_number(term(values)), capacity, length, arrays)
         if get_opaque_trace_state() == self._scope:  # One from inside a rule must stay there.
             self._totals.append(found)
         return found
 
     count = staticmethod(loops.count)
+    sum_range = staticmethod(loops.add_up_range)
 
     def running_total(self, values: Array, where: Array, length: Array) -> Array:
         def term(slot: Array) -> Array:
             return jnp.where(get(where, slot), get(values, slot), 0)
 
-        results = self._reused(len(values), _as_number(values[0]))
+        results = self._reused(len(values), loops.as_number(values[0]))
         return self._kept(loops.accumulate(term, length, results))
 
     def take_turns(
@@ -118,8 +116,6 @@ class LoopForm:
         length: Array,
         arrays: Any,
     ) -> tuple[Array, Any]:
-        """In list order, `field[cell], result = rule(field[cell], values)`."""
-
         def turn(slot: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             (field, stocks), cell = carry, get(cells, slot)
             stocks = put(stocks, slot, get(field, cell))
@@ -133,11 +129,6 @@ class LoopForm:
         return field, self.apply(lambda _, given: rule(*given)[1], len(cells), length, found)
 
     def link(self, size: int, cells: Array, length: Array) -> tuple[Array, Array]:
-        """Chain the slots of each cell: its last slot, and each slot's predecessor, or -1.
-
-        A slot whose cell is `size` is left out.
-        """
-
         def turn(slot: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             (last, before), cell = carry, get(cells, slot)
             before = put(before, slot, get(last, cell))
@@ -151,11 +142,6 @@ class LoopForm:
     def sort_by_cell(
         self, size: int, used: Array, cells: Array, length: Array, arrays: Any
     ) -> tuple[Array, Any]:
-        """A counting sort that copies each slot to every cell in its row of `cells`.
-
-        Returns where the copies start in each of the first `used` of `size` cells, and the
-        copies: slots and their values, with each cell's last slot first.
-        """
         each, entries, zero = cells.shape[1], cells.reshape(-1), jnp.int32(0)
 
         def count(entry: Array, counts: Array) -> Array:
@@ -174,8 +160,6 @@ class LoopForm:
         return self._kept(over_slots(each * length, len(entries), place, (ends, copies)))
 
     def add_at(self, field: Array, cells: Array, values: Array, length: Array) -> Array:
-        """`field[cell] += value`. Values must be zero where nobody lives."""
-
         def turn(slot: Array, field: Array) -> Array:
             cell, value = get((cells, values), slot)
             return put(field, cell, get(field, cell) + value)
@@ -183,11 +167,10 @@ class LoopForm:
         return over_slots(length, len(cells), turn, field)
 
     def take_last(self, size: int, offered: Located, taking: Located) -> tuple[Array, Array]:
-        """In list order, each taker takes the last item that is left in its cell, of `size`.
+        """From the end of their list, the items use up the takers in their cell.
 
-        Returns which items were taken, and who took one. From the end of their list, the items
-        use up the takers in their cell. Those left over are the last, and go without. Finding
-        them leaves every count at zero for the next step.
+        Those left over are the last, and go without. Finding them leaves every count at zero for
+        the next step.
         """
 
         def from_the_end(counts: Array, listed: Located) -> tuple[Array, Array]:
@@ -208,8 +191,6 @@ class LoopForm:
         return taken, self.apply(lambda _, one: one[0] & ~one[1], *slots, flags)
 
     def compact(self, mask: Array, length: Array, arrays: Any, into: Any) -> tuple[Any, Array]:
-        """The values where `mask` holds, written over the start of `into`, and their number."""
-
         def turn(slot: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
             kept, found = carry
             # Count first, or XLA copies the count, and then LLVM cannot unroll the loop.
@@ -219,8 +200,6 @@ class LoopForm:
         return over_slots(length, len(mask), turn, (into, jnp.int32(0)))
 
     def list_few(self, counts: Array, length: Array) -> tuple[Array, Array]:
-        """Each slot `counts` times, and the total. Zeros are quick; all beyond `length` are 0."""
-
         def block(start: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             def lowest_bit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
                 bits, slots, found = state
@@ -241,8 +220,6 @@ class LoopForm:
         return self._kept(slots), found
 
     def append(self, arrays: tuple[Any, Array], at: Array, extra: Any, count: Array) -> Any:
-        """Copy `count` slots of `extra` to position `at` of the traits, and flag them as alive."""
-
         def block(start: Array, arrays: Any) -> Any:
             is_new = start + jnp.arange(STRIDE, dtype=jnp.int32) < count
             return put(arrays, at + start, (get_block(extra, start, STRIDE), is_new))
@@ -258,11 +235,6 @@ class LoopForm:
     def claim(
         self, rule: Callable[..., Any], targets: int, where: Array, length: Array, arrays: Any
     ) -> tuple[Array, Any]:
-        """In list order, `target, result = rule(is_free, values)` takes a target, or none for -1.
-
-        Returns which targets were taken, and the results. `rule` must take none outside `where`.
-        """
-
         def turn(slot: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
             taken, results = carry
             target, result = rule(lambda target: ~get(taken, target), get(arrays, slot))

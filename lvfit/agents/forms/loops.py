@@ -35,6 +35,10 @@ REPRODUCIBLE = {"convert_element_type", "mul", "min", "max", "abs", "neg", "sele
 REPRODUCIBLE |= {"gather", "dynamic_slice", "dynamic_update_slice", "squeeze", "broadcast_in_dim"}
 
 
+def as_number(values: Array) -> Array:
+    return values.astype(jnp.int32) if values.dtype == bool else values
+
+
 def _is_real(value: Any) -> bool:
     return jnp.issubdtype(value.dtype, jnp.inexact)
 

@@ -1,0 +1,1 @@
+"""The engine's primitives: one protocol, in a form for each kind of device."""
