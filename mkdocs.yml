@@ -33,7 +33,7 @@ nav:
   - Tutorials: [tutorials/agents.md, tutorials/census.md, tutorials/own-model.md]
   - Data and equations:
       [data.md, equations.md, fitting.md, drivers.md, flexible.md, trials.md, differentiable.md]
-  - Agents: [agents.md, experiments.md, surrogates.md, own-agents.md, simulators.md, sweeps.md]
+  - Agents: [agents.md, experiments.md, surrogates.md, own-agents.md, simulators.md, sweeps.md, gpu.md]
   - Evidence: [methods.md, calibration.md, performance.md, limits.md]
   - Gallery:
       - gallery/README.md

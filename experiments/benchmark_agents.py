@@ -35,7 +35,7 @@ def timed(model: lvfit.AgentModel, steps: int, runs: int, **options: Any) -> dic
         cpu, wall = time.process_time(), time.perf_counter()
         series = lvfit.simulate(model, steps, runs, **options)
         spent = time.process_time() - cpu, time.perf_counter() - wall
-        work = float((series["prey"] + series["predator"])[:, :-1].sum())
+        work = float((series["prey"] + series["predator"])[:, :-1].sum()) * options.get("every", 1)
         tries.append([seconds * 1e9 / work for seconds in spent])
     cpu, wall = map(min, zip(*tries, strict=True))
     return {"cpu": cpu, "wall": wall, "compile": lvfit.compilations()[1] - before}
@@ -136,12 +136,24 @@ def repeated_command() -> None:
 
 
 def on_gpu() -> None:
-    for model, steps, runs in ((lvfit.WolfSheep(), 1000, 16_384), (lvfit.Steppe(), 1000, 4096)):
-        timing = timed(model, steps, runs, device="gpu", every=10)
-        print(
-            f"{model.name} on the GPU: {1e9 / timing['wall']:.3g} animal-steps a second; "
-            f"compiles in {timing['compile']:.1f} s"
-        )
+    cases = (
+        (lvfit.WolfSheep(), 16_384),
+        (lvfit.WolfSheep(), 512),
+        (lvfit.WolfSheep().enlarged(64), 1),
+        (lvfit.Steppe(), 16_384),
+        (lvfit.Steppe(), 32),
+        (lvfit.Herds(), 16_384),
+        (lvfit.WellMixed(), 131_072),
+    )
+    for model, runs in cases:
+        for form, device in (("kernel", "gpu"), ("array", "gpu"), ("loop", "cpu")):
+            some = runs if form == "kernel" else min(runs, max(2048, runs // 4))
+            timing = timed(model, 1000, some, device=device, form=form, every=10, workers=None)
+            print(
+                f"{model.name}, {some:,} runs, {form} form: {1e9 / timing['wall']:.3g} "
+                f"animal-steps a second; compiles in {timing['compile']:.1f} s",
+                flush=True,
+            )
 
 
 def main() -> None:
