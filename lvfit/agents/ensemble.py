@@ -1,7 +1,8 @@
 """Drives batches of runs: it grows a buffer that fills, and splits a batch that memory lacks."""
 
+import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from operator import itemgetter
@@ -28,6 +29,8 @@ from lvfit.core.machine import require_memory
 BATCHES: dict[str, type[Batch]] = {"loop": LoopBatch, "array": ArrayBatch, "kernel": KernelBatch}
 WORKING_COPIES = 8  # A step's scratch arrays, as a multiple of the world's own size.
 LARGE_WORLD = 2**19  # Bytes. Its stretches are shorter, so that progress shows.
+WATCHED_STRETCH = 128  # Steps, so that a runaway gets little time beyond its ceiling.
+CEILING_MARGIN = 4  # Between recorded steps, a buffer may grow to this many times the ceiling.
 
 
 class Progress(NamedTuple):
@@ -42,6 +45,16 @@ class Progress(NamedTuple):
     @property
     def runs(self) -> int:
         return int(self.rows.stop - self.rows.start)
+
+
+class _Part(NamedTuple):
+    """A batch of up to `size` runs at step `done`. `sources` has the run in each of `rows`."""
+
+    rows: slice
+    sources: np.ndarray
+    size: int
+    done: int
+    batch: Batch
 
 
 class _Course(NamedTuple):
@@ -60,11 +73,17 @@ def _grown(population: Population, capacity: int) -> Population:
 
 
 class Ensemble:
-    """Runs on some hardware. `buffer` is the number of animals to make room for at first."""
+    """Runs on some hardware. `buffer` is the number of animals to make room for at first.
+
+    A runaway is an error unless `runaway_ceiling` is set, to a count or to infinity. It then enters
+    `given_up` with its last sound step, and its later records are another run's.
+    """
 
     def __init__(self, runs: Runs, hardware: Hardware, buffer: int | None = None) -> None:
         self.runs = runs
         self.hardware = hardware
+        self.runaway_ceiling: float | None = None
+        self.given_up: dict[int, int] = {}
         self._model = runs.model
         self._batch_type = BATCHES[hardware.form]
         with explained(self._model):
@@ -118,7 +137,9 @@ class Ensemble:
             first = thin(Record(states, {}), 0, recorded, self._model.species)
             yield Progress(rows, 0, 1, first, batch)
             course = _Course(recorded, [*stops, int(recorded[-1])], device)
-            yield from self._advance(rows, batch, self.batch_size, 0, course)
+            parts = [_Part(rows, np.arange(rows.start, rows.stop), self.batch_size, 0, batch)]
+            while parts:
+                parts = (yield from self._advance(parts.pop(0), course)) + parts
         except (jax.errors.JaxRuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -127,48 +148,64 @@ class Ensemble:
                 "stop other work on it, or make the world smaller"
             ) from None
 
-    def _advance(
-        self, rows: slice, batch: Batch, size: int, done: int, course: _Course
-    ) -> Iterator[Progress]:
+    def _advance(self, part: _Part, course: _Course) -> Generator[Progress, None, list[_Part]]:
+        """Yield to the end, or until the part must be replaced by those that this returns."""
+        batch = part.batch
+        done = part.done
         longest = batch.longest_stretch // (4 if self.world_bytes > LARGE_WORLD else 1)
+        if self.runaway_ceiling not in (None, math.inf):
+            longest = min(longest, WATCHED_STRETCH)
         while done < course.stops[-1]:
             steps = min(longest, course.stops[bisect_right(course.stops, done)] - done)
-            outcome = self._try_stretch(batch, size, done, steps, course.recorded)
-            if not isinstance(outcome, Stretch):
-                yield from self._retry(rows, batch.worlds(), size, outcome, done, course)
-                return
-            yield Progress(rows, outcome.done, outcome.done - done, outcome.record, batch)
+            outcome = self._try_stretch(batch, part.size, done, steps, course.recorded)
+            if outcome is None:
+                halved = part._replace(size=-(-min(part.size, len(part.sources)) // 2))
+                return self._resumed(halved, batch.worlds(), done, course)
+            if isinstance(outcome, Overflow):
+                worlds, is_lost = self._with_room(batch.worlds(), outcome.wanted, done)
+                return self._resumed(part, worlds, done, course, is_lost)
+            yield Progress(part.rows, outcome.done, outcome.done - done, outcome.record, batch)
             done = outcome.done
+            is_lost = self._passed_ceiling(outcome.record, len(part.sources))
+            if is_lost.any():
+                return self._resumed(part, batch.worlds(), done, course, is_lost)
+        return []
 
-    def _retry(
-        self,
-        rows: slice,
-        worlds: World,
-        size: int,
-        overflow: Overflow | None,
-        done: int,
-        course: _Course,
-    ) -> Iterator[Progress]:
-        """Go on with larger buffers after an overflow, and else with half the runs at a time."""
-        runs = rows.stop - rows.start
-        if overflow:
-            worlds = self._with_room(worlds, overflow.wanted, done)
-        else:
-            size = -(-min(size, runs) // 2)
+    def _passed_ceiling(self, record: Thinned, runs: int) -> np.ndarray:
+        if self.runaway_ceiling in (None, math.inf):
+            return np.zeros(runs, bool)
+        counts = np.hstack([record.states[name] for name in self._model.species])
+        return (counts > self.runaway_ceiling).any(axis=1)
+
+    def _resumed(
+        self, part: _Part, worlds: World, done: int, course: _Course, is_lost: Any = False
+    ) -> list[_Part]:
+        """New batches for these worlds, as many as memory requires."""
+        is_lost = np.broadcast_to(is_lost, len(part.sources))
+        for row in part.rows.start + np.flatnonzero(is_lost):
+            self.given_up.setdefault(int(row), done)
+        if is_lost.all():
+            return []
+        # A batch's rows stay together, so a copy of a sound run stands in for each runaway.
+        stand_ins = np.where(is_lost, is_lost.argmin(), np.arange(len(is_lost)))
         capacities = tuple(population.capacity for population in worlds.populations)
-        while (
-            size > 1 and self._working_bytes(bytes_of(worlds) / runs, size) > self.hardware.memory
-        ):
+        size = part.size
+        world_bytes = bytes_of(worlds) / len(is_lost)
+        while size > 1 and self._working_bytes(world_bytes, size) > self.hardware.memory:
             size = -(-size // 2)
         if size == self.batch_size:  # Batches yet to start need not meet the same overflow.
             self._capacities = tuple(map(max, self._capacities, capacities))
-        for first in range(0, runs, size):
-            part = slice(first, first + size)
-            some = slice(rows.start + first, min(rows.start + first + size, rows.stop))
+        parts = []
+        for first in range(0, len(is_lost), size):
+            chosen = stand_ins[first : first + size]
+            start = part.rows.start + first
+            sources = part.sources[chosen]
             with explained(self._model):
-                batch = self._batch_type(self.runs.take(some), size, capacities, course.device)
-            batch.resume(jax.tree.map(itemgetter(part), worlds))
-            yield from self._advance(some, batch, size, done, course)
+                runs = self.runs.take(sources)
+                batch = self._batch_type(runs, size, capacities, course.device)
+            batch.resume(jax.tree.map(itemgetter(chosen), worlds))
+            parts.append(_Part(slice(start, start + len(chosen)), sources, size, done, batch))
+        return parts
 
     def _try_stretch(
         self, batch: Batch, size: int, done: int, steps: int, recorded: np.ndarray
@@ -182,19 +219,27 @@ class Ensemble:
                 raise
             return None
 
-    def _with_room(self, worlds: World, wanted: list[int], done: int) -> World:
-        grown = list(worlds.populations)
-        for index, (population, needed) in enumerate(zip(worlds.populations, wanted, strict=True)):
-            if not needed:
-                continue
-            capacity = self._batch_type.capacity_for(2 * needed)
-            size = bytes_of(worlds) / len(population.count) * capacity / (population.capacity or 1)
-            fits = needed <= MOST_ANIMALS and self._working_bytes(size) <= self.hardware.memory
-            if not population.traits or not fits:
-                raise ComputationError(
-                    f"in {self._model.name} the {self._model.species[index]} population grew "
-                    f"beyond what can be simulated, after step {done}; limit its growth or use "
-                    "fewer steps"
-                )
-            grown[index] = _grown(population, capacity)
-        return World(*grown, environment=worlds.environment)
+    def _most_animals(self, worlds: World, population: Population) -> float:
+        """That one species may reach. A bare count has no buffer that could grow."""
+        slot_bytes = bytes_of(worlds) / len(population.count) / (population.capacity or 1)
+        fitting = self.hardware.memory / (WORKING_COPIES * slot_bytes) / 2  # Buffers double.
+        most = min(MOST_ANIMALS, fitting, CEILING_MARGIN * (self.runaway_ceiling or math.inf))
+        return most if population.traits else 0
+
+    def _with_room(self, worlds: World, wanted: np.ndarray, done: int) -> tuple[World, np.ndarray]:
+        """The worlds in buffers that have grown, and which runs no buffer could hold."""
+        most = [[self._most_animals(worlds, population)] for population in worlds.populations]
+        is_too_many = wanted > most
+        if is_too_many.any() and self.runaway_ceiling is None:
+            species = self._model.species[is_too_many.any(axis=1).argmax()]
+            raise ComputationError(
+                f"in {self._model.name} the {species} population grew beyond what can be "
+                f"simulated, after step {done}; limit its growth or use fewer steps"
+            )
+        is_lost = is_too_many.any(axis=0)
+        needed = np.where(is_lost, 0, wanted).max(axis=1).tolist()
+        grown = [
+            _grown(population, self._batch_type.capacity_for(2 * slots)) if slots else population
+            for population, slots in zip(worlds.populations, needed, strict=True)
+        ]
+        return World(*grown, environment=worlds.environment), is_lost

@@ -58,6 +58,7 @@ class Recorder:
         self.states: dict[str, np.ndarray] = {}
         self.tallies: dict[str, np.ndarray] = {}
         self.extinction = np.full(runs, np.nan)
+        self.last_sound = np.full(runs, recorded[-1])  # A runaway's columns end at this step.
         self._lock = threading.Lock()
 
     def _column(self, group: dict[str, np.ndarray], name: str, like: np.ndarray) -> np.ndarray:
@@ -80,3 +81,17 @@ class Recorder:
             rows[:] = values
             if begun is not None:
                 rows[:, 0] += begun
+
+    def blank_runaways(self, species: Sequence[str], ceiling: float | None) -> int:
+        """Make runs NaN from where they were lost or passed `ceiling`, and count them."""
+        if not ceiling and self.last_sound.min() == self.recorded[-1]:
+            return 0
+        is_lost = self.recorded > self.last_sound[:, None]
+        for name in species if ceiling else ():
+            is_lost |= np.maximum.accumulate(self.states[name] > ceiling, axis=1)
+        if is_lost.any():
+            for group in (self.states, self.tallies):
+                group |= {name: np.where(is_lost, np.nan, rows) for name, rows in group.items()}
+            last_kept = np.where(is_lost, -1, self.recorded).max(axis=1)
+            self.extinction[self.extinction > last_kept] = np.nan
+        return int(is_lost[:, -1].sum())

@@ -1,5 +1,6 @@
 """An ensemble of agent runs, as a series."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,17 +10,20 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from lvfit.agents.ensemble import Ensemble
-from lvfit.agents.external.calling import is_mesa_model
-from lvfit.agents.external.simulator import Simulator, pool_for, refusal, seed_of, with_defaults
-from lvfit.agents.interventions import Schedule
+from lvfit.agents.external.mesa_models import is_mesa_model
+from lvfit.agents.external.running import run_outside
+from lvfit.agents.external.simulator import Simulator, refusal, with_defaults
+from lvfit.agents.forms.loop_form import LoopForm
+from lvfit.agents.interventions import Control, Schedule
 from lvfit.agents.model import AgentModel
 from lvfit.agents.placement import placed
-from lvfit.agents.recorder import Recorder, thin
+from lvfit.agents.recorder import Recorder
 from lvfit.agents.runs import Runs
-from lvfit.agents.stepping import Record
+from lvfit.agents.stepping import as_arrays, step_shapes
 from lvfit.core.derivatives import refuse_tracers
 from lvfit.core.errors import InputError, choose, valid_seed, whole
 from lvfit.core.machine import cores, in_threads, require_memory
+from lvfit.core.parameters import Parameter
 from lvfit.core.progress import progress
 from lvfit.series import schema
 
@@ -78,40 +82,6 @@ def _recorded_steps(steps: int, every: int, at: ArrayLike | None) -> np.ndarray:
     return np.unique([0, steps, *(whole("a step in at", one, 0, steps) for one in np.ravel(at))])
 
 
-def _run_outside(
-    models: Sequence[Any], seed: int, numbers: np.ndarray, columns: Recorder, threads: int
-) -> dict[str, Any]:
-    steps, pool = int(columns.recorded[-1]), pool_for(models[0].packed)
-    tallied, shapes = schema.tallies_of(models[0].species), set()
-
-    def work(row: int) -> None:
-        model, own_seed = models[row % len(models)], seed_of(seed, int(numbers[row]))
-        found = model.run(steps, own_seed)
-        if row == 0 and not pool.is_checked:
-            model.check_seed(steps, own_seed, found)
-            pool.is_checked = True
-        shapes.add(frozenset(found))
-        if len(shapes) > 1:
-            raise model.fault_in("returned other columns than in another run", own_seed)
-        # As floats, since one run may hold whole numbers by chance.
-        rows = {name: values[None].astype(float) for name, values in found.items()}
-        tallies = {name: rows.pop(name) for name in tallied if name in rows}
-        columns.add(
-            slice(row, row + 1), thin(Record(rows, tallies), steps, columns.recorded, model.species)
-        )
-        advance(1)
-
-    with progress(f"simulating {models[0].name}", len(numbers)) as advance:
-        try:
-            in_threads(work, range(len(numbers)), threads)
-        except BaseException:
-            pool.close()
-            raise
-        pool.retire_soon()
-    titles = {name: title for name, title in models[0].species_columns.items() if title != name}
-    return {"device": "cpu", "form": "process", "has_traits": 1, "titles": titles}
-
-
 def _run_engine(ensemble: Ensemble, columns: Recorder, model: AgentModel, threads: int) -> None:
     machine, stopped = ensemble.hardware, threading.Event()
     runs, steps = len(columns.extinction), int(columns.recorded[-1])
@@ -137,6 +107,14 @@ def _run_engine(ensemble: Ensemble, columns: Recorder, model: AgentModel, thread
             in_threads(work, range(0, runs, size), threads)
         finally:
             stopped.set()
+    for row, step in ensemble.given_up.items():
+        columns.last_sound[row] = step
+    if not columns.tallies:  # Every run was lost at once, but the series keeps its layout.
+        controls = (
+            (Control(),) * len(model.species) if ensemble.runs.schedule.interventions else None
+        )
+        for name in step_shapes(LoopForm(), as_arrays(model), controls).tallies:
+            columns.tallies[name] = np.zeros((runs, len(columns.recorded)))
 
 
 def simulate(
@@ -154,6 +132,8 @@ def simulate(
     form: str | None = None,
     workers: int | None = None,
     buffer: int | None = None,
+    allow_runaways: bool = False,
+    ceiling: float | None = None,
 ) -> xr.Dataset:
     """Run an agent model `runs` times, and return the counts and tallies as a series.
 
@@ -167,6 +147,10 @@ def simulate(
     unless that is given. On a CPU, "kernel" runs the GPU's code as C++, for testing. `workers` is
     the number of threads, by default one a core. `buffer` is the number of animals to make room
     for at first. Neither of those two changes the result.
+
+    A run that outgrows what can be simulated, or in which a simulator returns NaN, is an error.
+    With `allow_runaways` it is NaN from there on, and the attribute "runaways" counts such runs.
+    A `ceiling` implies that, and also gives up a run once a recorded count passes it.
     """
     refuse_tracers("simulate", "rollout", seed, first_run, per_run)
     model, seed, per_run = as_model(model), valid_seed(seed), dict(per_run or {})
@@ -175,6 +159,8 @@ def simulate(
     runs, every = whole("runs", runs, 1, MOST_RUNS), whole("every", every, 1, MOST_STEPS)
     first_run = whole("first_run", first_run, 0, 2**32 - runs)
     buffer = None if buffer is None else whole("buffer", buffer, 1, 10**8)
+    ceiling = None if ceiling is None else Parameter(above=0).checked("ceiling", ceiling)
+    allow_runaways = allow_runaways or ceiling is not None
     threads = cores() if workers is None else whole("workers", workers, 1, 4096)
     require_memory(
         8 * 14 * runs * ((steps // every if at is None else np.size(at)) + 2),
@@ -192,10 +178,14 @@ def simulate(
             raise InputError(
                 refusal(model, "this") if interventions else f"{model.name} runs on CPUs only"
             )
-        provenance = _run_outside(models, seed, numbers, columns, threads) | {"interventions": []}
+        run_outside(models, seed, numbers, columns, threads, allow_runaways)
+        titles = {name: title for name, title in model.species_columns.items() if title != name}
+        provenance = {"device": "cpu", "form": "process", "has_traits": 1, "titles": titles}
+        provenance["interventions"] = []
     else:
         schedule = Schedule(interventions, runs, model.species)
         ensemble = placed(Runs.of(models, seed, numbers, schedule), steps, device, form, buffer)
+        ensemble.runaway_ceiling = (ceiling or math.inf) if allow_runaways else None
         machine = ensemble.hardware
         _run_engine(ensemble, columns, model, threads)
         provenance = {"device": machine.description, "form": machine.form}
@@ -204,6 +194,8 @@ def simulate(
             "interventions": schedule.interventions,
         }
 
+    if runaways := columns.blank_runaways(model.species, ceiling):
+        provenance["runaways"] = runaways
     shared = {
         name: value
         for name, value in models[0].parameters.items()

@@ -4,15 +4,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from lvfit.agents.forms.loop_form import LoopForm
 from lvfit.agents.forms.loops import BLOCK
 from lvfit.agents.mistakes import explained
 from lvfit.agents.runs import Runs
-from lvfit.agents.stepping import as_arrays, next_world, world_shapes
-from lvfit.core.devices import cpu
+from lvfit.agents.stepping import as_arrays, step_shapes, world_shapes
 from lvfit.core.machine import cores
 
 
@@ -57,19 +55,12 @@ class _Watched(LoopForm):
 def _speeds_of(structure: Any, types: tuple[Any, ...]) -> Speeds:
     """Of a model, by what decides its trace."""
     model = structure.unflatten(np.zeros(*one) for one in types)
-    with jax.enable_x64(False), jax.default_device(cpu()), explained(model):
-        like = world_shapes(model, (2 * BLOCK,) * len(model.species))
-        has_traits = [bool(population.traits) for population in like.populations]
-        if not any(has_traits):
-            return BARE_COUNTS
-        form = _Watched()
-        world = world_shapes(model, tuple(2 * BLOCK * kind for kind in has_traits))
-        jax.eval_shape(
-            lambda model, key, world: next_world(form, model, key, jnp.int32(0), world),
-            model,
-            np.zeros(2, np.uint32),
-            world,
-        )
+    with explained(model):
+        world = world_shapes(model, (2 * BLOCK,) * len(model.species))
+    if not any(population.traits for population in world.populations):
+        return BARE_COUNTS
+    form = _Watched()
+    step_shapes(form, model, None)
     return form.speeds
 
 

@@ -14,11 +14,12 @@ from lvfit.agents.engine import Engine
 from lvfit.agents.forms.array_form import ArrayForm
 from lvfit.agents.forms.form import Form
 from lvfit.agents.forms.loop_form import LoopForm
-from lvfit.agents.forms.loops import VECTORISES_LOOPS
+from lvfit.agents.forms.loops import BLOCK, VECTORISES_LOOPS
 from lvfit.agents.interventions import Control, restore
 from lvfit.agents.model import AgentModel
 from lvfit.agents.population import COUNTERS, Population, World
 from lvfit.core.derivatives import is_traced
+from lvfit.core.devices import cpu
 from lvfit.core.kernels import as_one_call
 from lvfit.series.schema import predation_tallies
 
@@ -133,6 +134,15 @@ def next_world(
     engine = Engine(form, key, step)
     world, tallies = stepped(engine, model, world, controls)
     return world, Record(census_of(model, world, engine), tallies)
+
+
+def step_shapes(form: Form, model: AgentModel, controls: tuple[Control, ...] | None) -> Record:
+    """The types in one step's record, by tracing it. `model` holds arrays."""
+    like = world_shapes(model, (2 * BLOCK,) * len(model.species))
+    world = world_shapes(model, tuple(one.capacity * bool(one.traits) for one in like.populations))
+    with jax.enable_x64(False), jax.default_device(cpu()), mistakes.explained(model):
+        step = partial(next_world, form)
+        return jax.eval_shape(step, model, np.zeros(2, np.uint32), np.int32(0), world, controls)[1]
 
 
 def has_overflowed(world: World) -> Array:

@@ -1,6 +1,8 @@
 """Models from the command line: a built-in name, or `file.py:Class`."""
 
+import ast
 import hashlib
+import importlib
 import sys
 import traceback
 from collections.abc import Callable
@@ -11,12 +13,34 @@ from types import ModuleType
 from typing import Any
 
 from lvfit.cli.options import number, number_or_text, pairs, values
-from lvfit.core import programs
 from lvfit.core.errors import InputError, choose
 
 
 def is_file(name: str) -> bool:
     return ".py:" in name or name.endswith(".py")
+
+
+def _loaded(path: Path) -> ModuleType:
+    """The file as a module: within its package if it has relative imports, and else alone."""
+    source = path.read_bytes()
+    tree = ast.parse(source, str(path))
+    levels = [node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    root = path.parents[min(max([0, *levels]), len(path.parents) - 1)]
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root = root.parent
+    sys.path += [str(path.parent), str(root)]
+    if not any(levels):
+        module = ModuleType(f"lvfit_user_{hashlib.sha256(source).hexdigest()[:12]}")
+        module.__file__ = str(path)
+        sys.modules[module.__name__] = module
+        exec(compile(tree, str(path), "exec"), vars(module))
+        return module
+    parts = path.relative_to(root).with_suffix("").parts
+    sys.path.insert(0, str(root))  # A file beside it may have its package's name.
+    module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    if not path.samefile(str(module.__file__)):
+        raise ImportError(f"another package is named {parts[0]}; rename its folder")
+    return module
 
 
 def _members(name: str) -> tuple[dict[str, Any], Path, str]:
@@ -25,18 +49,13 @@ def _members(name: str) -> tuple[dict[str, Any], Path, str]:
     path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"there is no file {path}")
-    source, programs.folder = path.read_bytes(), None
-    module = ModuleType(f"lvfit_user_{hashlib.sha256(source).hexdigest()[:12]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    sys.path.append(str(path.resolve().parent))
     try:
-        exec(compile(source, str(path), "exec"), vars(module))
+        module = _loaded(path.resolve())
     except Exception as error:
         lines = [
             frame.lineno
             for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == str(path)
+            if frame.filename == str(path.resolve())
         ]
         raise InputError(
             f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
@@ -70,7 +89,7 @@ def _argument(text: Any) -> Any:
 
 
 def agent_model(name: str, settings: list[str] | dict[str, Any] | None) -> Any:
-    from lvfit.agents.external.calling import is_mesa_model
+    from lvfit.agents.external.mesa_models import is_mesa_model
     from lvfit.agents.external.simulator import simulator
     from lvfit.agents.model import AgentModel
     from lvfit.agents.models import AGENT_MODELS

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from lvfit.core.cleanup import finally_calling
 from lvfit.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
-being_written: set[Path] = set()  # For whoever must stop the process at once.
 
 
 def existing_file(path: Path) -> Path:
@@ -55,15 +55,11 @@ def atomically(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, and move it into place if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".lvfit-{secrets.token_hex(8)}.partial")
-    being_written.add(scratch)
-    try:
+    with finally_calling(lambda: scratch.unlink(missing_ok=True)):
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-        being_written.discard(scratch)
 
 
 def plain(value: Any) -> Any:

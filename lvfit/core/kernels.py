@@ -1,6 +1,5 @@
 """Compiled functions that several threads can share, in a fixed floating-point mode."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from typing import Any, ParamSpec, TypeVar, cast
 import jax
 import numpy as np
 
-from lvfit.core import programs
 from lvfit.core.devices import cpu
 from lvfit.core.machine import cores
 from lvfit.core.progress import work_clock
@@ -28,16 +26,7 @@ def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return cast(Callable[Arguments, Result], cache(function))
 
 
-def kernel_for(factory: Callable[Arguments, "Kernel"]) -> Callable[Arguments, "Kernel"]:
-    """Decorate a kernel's factory: one kernel is made for each set of arguments, named by it."""
-
-    def named(*arguments: Arguments.args, **options: Arguments.kwargs) -> Kernel:
-        kernel, parts = factory(*arguments, **options), (factory, *arguments, options)
-        described = (f"{getattr(part, '__module__', '')} {part!r}" for part in parts)
-        kernel.name = re.sub(r" at 0x\w+", "", " ".join(described))
-        return kernel
-
-    return once(named)
+kernel_for = once
 
 
 def compilations() -> tuple[int, float]:
@@ -109,14 +98,10 @@ class Kernel:
     def __init__(
         self, function: Callable[..., Any], *, x64: bool, scalar: bool = False, light: bool = False
     ) -> None:
-        is_named = "<" not in getattr(function, "__qualname__", "<") and not hasattr(
-            function, "__wrapped__"
-        )
         self._function, self._x64, self._scalar = function, x64, scalar
         # Only the engine and the networks, in 32 bits, gain from LLVM's higher levels.
         level = 0 if light else 1 if x64 else 3
         self._cpu_options: Any = {"xla_backend_optimization_level": level}
-        self.name = f"{function.__module__} {function.__qualname__}" if is_named else None
         self._compiled: dict[Any, Callable[..., Any]] = {}
         self._locks: dict[Any, threading.Lock] = {}
 
@@ -136,21 +121,18 @@ class Kernel:
         return self._compiled[signature]
 
     def _compile(self, arguments: tuple[Any, ...], device: Any) -> Callable[..., Any]:
-        def compiled(function: Callable[..., Any], variant: str) -> Callable[..., Any]:
+        def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
             with _turn_to_trace():
-                if self.name:
-                    platform = device.platform.replace("gpu", "cuda")
-                    function = programs.traced(self.name + variant, function, arguments, platform)
                 lowered = jax.jit(function).lower(*arguments)
             return lowered.compile(self._cpu_options if device.platform == "cpu" else None)
 
         if self._scalar and device.platform == "cpu":
             try:
-                whole = compiled(partial(_in_one_call, self._function), " as one call")
+                whole = compiled(partial(_in_one_call, self._function))
                 return lambda *arguments: whole(*arguments)[0]
             except jax.errors.JaxRuntimeError:
                 pass  # JAX 0.10 rejects some operations inside one call.
-        return compiled(self._function, "")
+        return compiled(self._function)
 
 
 def in_background(*calls: Callable[[], Any]) -> Callable[[], None]:

@@ -1,4 +1,4 @@
-"""Pickles for another process, which cannot import the user's own files."""
+"""The user's own modules, and pickles for a cluster's machines, which cannot import them."""
 
 import pickle
 import sys
@@ -10,24 +10,30 @@ from typing import Any
 from lvfit.core.errors import InputError
 
 
-def _users_modules() -> list[ModuleType]:
-    """The loaded Python files that are neither installed nor lvfit's, or were loaded by path."""
-    found = []
+def _is_users(file: str) -> bool:
+    is_installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
+    return not (is_installed or Path(file).is_relative_to(sysconfig.get_path("stdlib")))
+
+
+def users_modules() -> dict[str, ModuleType]:
+    """The loaded Python files that are neither installed nor lvfit's, with their packages."""
+    found = {}
     for name, module in list(sys.modules.items()):
-        file = Path(str(vars(module).get("__file__"))) if isinstance(module, ModuleType) else Path()
-        is_installed = {"site-packages", "dist-packages"} & set(file.parts) or file.is_relative_to(
-            sysconfig.get_path("stdlib")
-        )
         is_ours = name.partition(".")[0] in ("lvfit", "__main__", "__mp_main__")
-        if file.suffix == ".py" and module.__name__ == name and not is_ours:
-            found += [module] * (not is_installed or name.startswith("lvfit_user_"))
+        if is_ours or not isinstance(module, ModuleType) or vars(module).get("__name__") != name:
+            continue
+        file = str(vars(module).get("__file__"))
+        if file.endswith(".py") and (_is_users(file) or name.startswith("lvfit_user_")):
+            found[name] = module
+            while (name := name.rpartition(".")[0]) in sys.modules:
+                found[name] = sys.modules[name]
     return found
 
 
 def packed(thing: Any, name: str) -> bytes:
     import cloudpickle
 
-    modules = _users_modules()
+    modules = users_modules().values()
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

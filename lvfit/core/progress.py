@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+from lvfit.core.streams import Forgiving
+
 _hidden = 0
 _lock = threading.Lock()
 _shown: list[tqdm] = []
@@ -55,13 +57,15 @@ def quiet() -> Iterator[None]:
 def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar. Bars started inside this one stay hidden."""
     layout = "{desc}: {percentage:3.0f}% {bar} {elapsed}{postfix}"
+    stream = Forgiving(sys.stderr)
     bar = tqdm(
+        file=stream,
         desc=label,
         total=total,
         bar_format=layout if total else "{desc}: {elapsed}",
         delay=2,
         miniters=0,
-        mininterval=0.2 if sys.stderr.isatty() else 5,
+        mininterval=0.2 if stream.isatty() else 5,
         leave=False,
         disable=_hidden > 0,
     )
@@ -96,4 +100,4 @@ def heartbeat() -> None:
 def say(message: str) -> None:
     """A remark on standard error, unless output is quiet."""
     if not _hidden:
-        print(message, file=sys.stderr, flush=True)
+        print(message, file=Forgiving(sys.stderr), flush=True)

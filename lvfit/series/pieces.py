@@ -4,11 +4,13 @@ import hashlib
 import io
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 import xarray as xr
 
@@ -90,6 +92,12 @@ class Store:
         whole = self.path(piece).read_bytes()
         return None if whole[-DIGEST:] == self._sealed(piece, whole[:-DIGEST]) else "damaged"
 
+    def runaways(self, piece: Piece) -> int:
+        """How many of its runs exploded. A piece that a longer sweep has just replaced has none."""
+        with suppress(FileNotFoundError), h5py.File(self.path(piece), locking=False) as file:
+            return int(np.sum(file.attrs.get("runaways", 0)))
+        return 0
+
     def load(self, piece: Piece) -> xr.Dataset:
         content = self.path(piece).read_bytes()[:-DIGEST]
         return xr.load_dataset(io.BytesIO(content), engine="h5netcdf", decode_timedelta=False)
@@ -147,6 +155,8 @@ def read_sweep(folder: Path, where: Mapping[str, Any] | None = None) -> xr.Datas
                 rows = (slice(piece.first_run, piece.first_run + piece.runs),) * (
                     "run" in stored.dims
                 )
+                if stored.dtype.kind == "f":  # A runaway makes its piece's counts real.
+                    arrays[variable] = arrays[variable].astype(float, copy=False)
                 arrays[variable][cell + rows] = stored.values if stored.ndim else stored.item()
             advance(1)
     coords: dict[Any, Any] = dict(first.coords)
@@ -158,6 +168,8 @@ def read_sweep(folder: Path, where: Mapping[str, Any] | None = None) -> xr.Datas
         if axis in chosen
     }
     attributes = first.attrs | {"parameters": json.dumps(store.settings["parameters"] | fixed)}
+    if runaways := sum(map(store.runaways, pieces)):
+        attributes["runaways"] = runaways
     return xr.Dataset(
         {name: ((*axes, *first[name].dims), array) for name, array in arrays.items()},
         coords,

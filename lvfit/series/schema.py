@@ -89,7 +89,7 @@ def from_runs(
     variables["extinction_time"] = ("run", extinction_step / per_unit)
     variables["capped"] = (
         "run",
-        tallies.get("refused_births", np.zeros((len(numbers), 1))).any(axis=1),
+        (tallies.get("refused_births", np.zeros((len(numbers), 1))) > 0).any(axis=1),
     )
     coords = {"run": numbers, "time": steps / per_unit, "step": ("time", steps)}
     return xr.Dataset(variables, coords, attributes(provenance))

@@ -1,7 +1,7 @@
 """The expected outputs of an agent model as a differentiable function of its parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import jax
@@ -25,6 +25,7 @@ from lvfit.surrogates import outputs as measuring
 from lvfit.surrogates.outputs import Outputs
 from lvfit.surrogates.table import Resources, stored_at, table_of
 from lvfit.sweeps.design import Range, checked_ranges
+from lvfit.sweeps.sweep import runaway_note
 
 FOLDS = 6
 WIDTH = 48
@@ -61,6 +62,7 @@ class Emulator(Report):
     centres: np.ndarray
     scales: np.ndarray
     is_binary: np.ndarray
+    runaways: int = 0  # Runs that exploded or returned NaN. No output is defined in them.
 
     def __call__(self, parameters: Mapping[str, ArrayLike]) -> dict[str, Array]:
         for name in parameters:
@@ -109,12 +111,20 @@ class Emulator(Report):
             }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("output")
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of its results should know."""
+        if not self.runaways:
+            return []
+        return [f"{runaway_note(self.runaways, len(self.observed))} They have no outputs."]
+
     def to_pandas(self) -> pd.DataFrame:
         return self.errors
 
     def to_dict(self) -> dict[str, Any]:
         ranges = {name: [one.low, one.high] for name, one in self.ranges.items()}
         described = {"model": self.model.name, "simulations": len(self.observed), "ranges": ranges}
+        described["runaways"] = self.runaways
         return plain(described | {"errors": self.errors.to_dict("index")})
 
     def __str__(self) -> str:
@@ -124,7 +134,8 @@ class Emulator(Report):
         ]
         header = ("output", "defined", "sd between runs", "held-out error", "chance alone")
         runs = counted(len(self.observed), "run")
-        return f"Emulator of {self.model.name}, from {runs}\n{table([header, *rows])}"
+        lines = [f"Emulator of {self.model.name}, from {runs}", table([header, *rows])]
+        return "\n".join([*lines, *(f"- {note}" for note in self.notes)])
 
 
 def _learned(
@@ -182,20 +193,25 @@ def emulate(
         "simulations", usual if simulations is None else simulations, FEWEST_RUNS, MOST_RUNS
     )
     if earlier and steps in (None, earlier.settings["steps"]):
-        plan = {name: earlier.settings.get(name) for name in ("steps", "every", "at", "repeats")}
+        plan = {
+            name: earlier.settings.get(name)
+            for name in ("steps", "every", "at", "repeats", "ceiling")
+        }
     else:
         steps = whole("steps", model.study_steps if steps is None else steps, 1, MOST_STEPS)
         has_own = not all(isinstance(one, str) for one in wanted.values())
         plan = {"steps": steps, "every": -(-steps // (MOST_ROWS * (4 if has_own else 1)))}
-    measuring.check_names(wanted, simulate(model, TRIAL_STEPS, device="cpu"))
+    measuring.check_names(wanted, simulate(model, TRIAL_STEPS, device="cpu", allow_runaways=True))
     with table_of(model, ranges, runs, out, seed=seed, **plan, **resources) as stored:
         parts = []
+        runaways = 0
         with progress("measuring the runs", runs) as advance:
             for piece in stored.pieces():
                 parts.append(measuring.measured(wanted, piece))
+                runaways += int(measuring.is_runaway(piece).sum())
                 advance(len(parts[-1]))
         found: dict[str, Any] = {"observed": np.concatenate(parts), "values": stored.values}
         found["points"] = stored.design.points(np.arange(runs))
     if len(np.unique(found["points"])) < 2 * FOLDS:
         raise InputError("these runs have too few different parameters; raise `simulations=`")
-    return _learned(model, ranges, found, tuple(wanted), seed)
+    return replace(_learned(model, ranges, found, tuple(wanted), seed), runaways=runaways)

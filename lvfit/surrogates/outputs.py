@@ -70,13 +70,21 @@ def _built_in(name: str, runs: xr.Dataset) -> np.ndarray:
     return values.max(axis=1) if what == "peak" else values[:, -1]
 
 
+def is_runaway(runs: xr.Dataset) -> np.ndarray:
+    """For each run, whether it exploded or returned NaN. No species is then known at its end."""
+    last = np.stack([runs[name].values[:, -1] for name in species_of(runs)])
+    return np.isnan(last).all(axis=0)
+
+
 def measured(outputs: Mapping[str, str | Output], runs: xr.Dataset) -> np.ndarray:
     """A row for each run and a column for each output, NaN where it is undefined."""
-    columns = [
-        _built_in(one, runs)
-        if isinstance(one, str)
-        else [_users_own(name, one, runs.isel(run=run)) for run in range(runs.sizes["run"])]
-        for name, one in outputs.items()
-    ]
-    found = np.array(columns, float).T
+    found = np.full((runs.sizes["run"], len(outputs)), np.nan)
+    is_sound = ~is_runaway(runs)
+    runs = runs.isel(run=is_sound)
+    for column, (name, one) in enumerate(outputs.items() if is_sound.any() else ()):
+        if isinstance(one, str):
+            found[is_sound, column] = _built_in(one, runs)
+        else:
+            each = (runs.isel(run=run) for run in range(runs.sizes["run"]))
+            found[is_sound, column] = [_users_own(name, one, run) for run in each]
     return np.where(np.isfinite(found), found, np.nan)

@@ -194,7 +194,8 @@ def sensitivity(
     range is log-uniform, and any other uniform. The arguments are those of `emulate`.
     """
     plan: dict[str, Any] = {"simulations": simulations, "steps": steps, "seed": seed, "out": out}
-    emulator, notes = emulate(model, vary, outputs, **plan, **resources), list[str]()
+    emulator = emulate(model, vary, outputs, **plan, **resources)
+    notes = emulator.notes
     rows, count = np.arange(min(len(emulator.observed), MOST_RUNS)), len(emulator.outputs)
     reduced = [part for at in range(len(emulator.ranges)) for part in _reduced(emulator, at, rows)]
     predictions = np.stack([emulator.held_out[rows, :count], *reduced])

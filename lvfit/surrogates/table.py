@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from lvfit.agents.model import AgentModel
+from lvfit.core.cleanup import finally_calling
 from lvfit.core.errors import ComputationError, InputError
 from lvfit.core.files import PathLike
 from lvfit.series.pieces import MANIFEST, Store
@@ -60,16 +61,19 @@ def table_of(
     """Without `out` it lies in a scratch folder, which stays only if a failure left runs in it."""
     folder, earlier = Path(out or tempfile.mkdtemp(prefix="lvfit-runs-")), stored_at(out)
     is_scratch = out is None
-    try:
-        done = sweep(model, ranges, folder, runs=max(runs, earlier.runs if earlier else 0), **plan)
-        yield Table(Store.open(done.folder), runs)
-    except (InputError, ComputationError) as error:
-        if not (is_scratch and any(folder.glob("pieces/*.nc"))):
-            raise
-        is_scratch = False
-        raise type(error)(
-            f"{error}. The finished runs are kept: resume with `out={folder}`"
-        ) from None
-    finally:
+
+    def remove_scratch() -> None:
         if is_scratch:
             shutil.rmtree(folder, ignore_errors=True)
+
+    with finally_calling(remove_scratch):
+        try:
+            most = max(runs, earlier.runs if earlier else 0)
+            yield Table(Store.open(sweep(model, ranges, folder, runs=most, **plan).folder), runs)
+        except (InputError, ComputationError) as error:
+            if not (is_scratch and any(folder.glob("pieces/*.nc"))):
+                raise
+            is_scratch = False
+            raise type(error)(
+                f"{error}. The finished runs are kept: resume with `out={folder}`"
+            ) from None

@@ -74,6 +74,8 @@ class Job:
                 "device": self.device,
                 "workers": self.workers,
                 "at": settings.get("at"),
+                "allow_runaways": True,
+                "ceiling": settings.get("ceiling"),
             }
             if "ranges" in settings:
                 options["per_run"] = Design.of(settings).values(

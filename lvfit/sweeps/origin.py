@@ -3,6 +3,9 @@
 import hashlib
 import platform
 from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -13,12 +16,25 @@ from lvfit.agents.external.simulator import Simulator
 from lvfit.agents.model import AgentModel
 from lvfit.agents.program import program, text_of
 from lvfit.core.files import to_json
-from lvfit.core.programs import source_digest
 from lvfit.equations.model import Equations
 
 
+@cache
+def source_digest() -> str:
+    """Of lvfit's code, and the versions of the libraries whose code is traced with it."""
+    libraries = ("jax", "jaxlib", "diffrax", "equinox", "optax")
+    digest = hashlib.sha256(" ".join(map(version, libraries)).encode())
+    package = Path(__file__).parent.parent
+    for path in sorted([*package.rglob("*.py"), *package.rglob("*.h")]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
 class Origin(NamedTuple):
-    """Digests of the traced `rules` and of `lvfit`'s source. An older sweep has only `jax`."""
+    """Digests of the `rules`, traced or as a simulator's files, and of `lvfit`'s source.
+
+    An older sweep has only `jax`.
+    """
 
     rules: str | None = None
     lvfit: str | None = None
@@ -54,10 +70,9 @@ def origin_of(
     digest, traced, is_rounded = hashlib.sha256(), set(), equations is not None
     for model in cells:
         if isinstance(model, Simulator):
-            # Its rules cannot be traced, so a changed file counts as an upgrade.
-            return Origin(
-                None, source_digest() + model.digest, jax.__version__, platform.machine()
-            ), is_rounded
+            with model.sent_code.workers() as pool:
+                digest.update(pool.parcel.digest.encode())
+            break
         digest.update(
             to_json(
                 [repr(model), model.parameters, model.initial_counts(), model.step_length]

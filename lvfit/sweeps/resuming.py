@@ -9,6 +9,7 @@ from typing import NoReturn
 import numpy as np
 import xarray as xr
 
+from lvfit.agents.external.simulator import Simulator
 from lvfit.core.errors import ComputationError, InputError
 from lvfit.core.progress import progress
 from lvfit.series.pieces import Piece, Store
@@ -16,6 +17,8 @@ from lvfit.sweeps.job import Job
 from lvfit.sweeps.origin import Origin
 
 RUNS_REPEATED = 8
+SAMPLED_RUNS_REPEATED = 64  # A change may touch only a corner of the ranges.
+FEWEST_REPEATED = 2  # Where no change is known of.
 Results = Iterator[tuple[Piece, xr.Dataset]]
 
 
@@ -51,29 +54,35 @@ def check_same_numbers(
     compute: Callable[[Job, Iterator[Piece]], Results],
     has_work: bool,
 ) -> xr.Dataset | None:
-    """Refuse to add to a folder unless its pieces are what `job` gives now. Returns one of them.
+    """Refuse a folder unless its pieces are what `job` gives now. Returns one of them.
 
     Traced rules can be compared only under the same software. After an upgrade, some runs of every
-    cell are repeated instead.
+    cell are repeated instead. So they are for an outside simulator, which may read any file.
     """
     stored = Origin(**store.origin or {})
+    is_traced = not issubclass(job.kind, Simulator)
     is_same_software = (stored.lvfit, stored.jax) == (here.lvfit, here.jax)
-    if is_same_software and stored.rules != here.rules:
+    if is_traced and is_same_software and stored.rules != here.rules:
         _refuse(store, "the model's rules, or a helper that they use, have changed")
-    pieces = list(islice(_sample(store), 1 if stored == here else None))
-    if not has_work or not pieces and (stored in (here, Origin()) or here.rules is None):
+    is_unchanged = is_traced and stored == here
+    if is_unchanged and not has_work:
+        return None
+    pieces = list(islice(_sample(store), 1 if is_unchanged else None))
+    if not pieces and (stored in (here, Origin()) or not is_traced):
         return None
     if not pieces:
         _refuse(store, "it was started under another version of lvfit or JAX")
     first = store.load(pieces[0])
     stored = stored._replace(jax=stored.jax or json.loads(first.attrs["versions"])["jax"])
-    if is_rounded and (change := here.other_arithmetic(stored)):
+    if has_work and is_rounded and (change := here.other_arithmetic(stored)):
         _refuse(store, f"{change}, which rounds differently")
     if store.settings["store"] == "fit":
-        if stored != here:
+        if has_work and stored._replace(rules=here.rules) != here:
             _refuse(store, "its fits are by another version of lvfit")
         job = replace(job, settings=job.settings | {"store": "summary"})
-    parts = {piece._replace(runs=min(piece.runs, RUNS_REPEATED)): piece for piece in pieces}
+    repeated = SAMPLED_RUNS_REPEATED if "ranges" in store.settings else RUNS_REPEATED
+    repeated = FEWEST_REPEATED if stored == here else repeated
+    parts = {piece._replace(runs=min(piece.runs, repeated)): piece for piece in pieces}
     with progress("repeating stored runs", len(parts)) as advance:
         for part, again in compute(job, iter(parts)):
             if not _agree(store.load(parts[part]), again):

@@ -1,5 +1,6 @@
 """A grid of ensembles that survives any interruption: the same call resumes it."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lvfit.agents.external.running import same_workers
 from lvfit.agents.external.simulator import Simulator
 from lvfit.agents.interventions import Schedule
 from lvfit.agents.model import AgentModel
@@ -21,6 +23,7 @@ from lvfit.core.devices import local_devices
 from lvfit.core.errors import ComputationError, InputError, choose, valid_seed, whole
 from lvfit.core.files import PathLike, output_folder
 from lvfit.core.machine import require_memory
+from lvfit.core.parameters import Parameter
 from lvfit.core.progress import progress, say
 from lvfit.core.reports import Report
 from lvfit.core.text import counted
@@ -52,6 +55,7 @@ class Sweep(Report):
     computed: int
     reused: int
     repaired: list[str]
+    runaways: int = 0  # Runs that exploded or returned NaN, and are NaN from there on.
 
     def open(self, **where: Any) -> xr.Dataset:
         """One Dataset, with a dimension for each varied parameter that `where` leaves open."""
@@ -68,7 +72,11 @@ class Sweep(Report):
         return (
             f"{counted(self.cells, 'cell')} of {counted(self.runs, 'run')} in {self.folder}: "
             f"computed {counted(self.computed, 'piece')}, kept {self.reused:,}"
-        )
+        ) + (f". {runaway_note(self.runaways, self.cells * self.runs)}" if self.runaways else "")
+
+
+def runaway_note(runaways: int, runs: int) -> str:
+    return f"{runaways:,} of {counted(runs, 'run')} exploded or returned NaN, and end there."
 
 
 def _grid(model: AgentModel, vary: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -138,6 +146,7 @@ def sweep(
     scheduler: Any = None,
     device: str = "auto",
     workers: int | None = None,
+    ceiling: float | None = None,
 ) -> Sweep:
     """Run every combination of the values in `vary`, and write each finished piece under `out`.
 
@@ -147,6 +156,9 @@ def sweep(
 
     With a `lvfit.Range` for each parameter, `runs` runs sample those ranges instead, `repeats` in a
     row at each point. `every` and `at` choose the steps to record, as in `simulate`.
+
+    A run that explodes, returns NaN or passes the count `ceiling` is NaN from there on, and the
+    result counts such `runaways`.
     """
     model, folder, equations = as_model(model), output_folder(out), as_equations(equations)
     runs, repeats = whole("runs", runs, 1, MOST_RUNS), whole("repeats", repeats, 1, MOST_RUNS)
@@ -193,6 +205,8 @@ def sweep(
     }
     if isinstance(model, Simulator):
         settings["parameters"] |= {name: repr(value) for name, value in model.options.items()}
+    if ceiling is not None:
+        settings["ceiling"] = Parameter(above=0).checked("ceiling", ceiling)
     if ranges or at:
         settings["at"] = at
     if ranges:
@@ -214,20 +228,24 @@ def sweep(
         workers,
     )
 
+    with same_workers(model):
+        return _complete(job, folder, runs, scheduler)
+
+
+def _complete(job: Job, folder: Path, runs: int, scheduler: Any) -> Sweep:
+    """Compute the pieces that the folder lacks."""
     origin, is_rounded = job.origin()
     with _workers(scheduler, origin, is_rounded) as compute:
-        kept = claim(folder, settings, runs, origin._asdict())
+        kept = claim(folder, job.settings, runs, origin._asdict())
         faults = [(piece, fault) for piece in kept.pieces() if (fault := kept.fault(piece))]
         earlier = check_same_numbers(kept, job, origin, is_rounded, compute, bool(faults))
         extend(kept)
-        total, damaged = (
-            cells * -(-runs // at_once),
-            [piece.name for piece, fault in faults if fault == "damaged"],
-        )
+        total = sum(1 for _ in kept.pieces())
+        damaged = [piece.name for piece, fault in faults if fault == "damaged"]
         if 0 < len(faults) < total or damaged:
             say(f"Resuming: {named(faults)}.")
         computed = 0
-        with progress(f"sweeping {model.name}", len(faults)) as advance:
+        with progress(f"sweeping {job.kind.name}", len(faults)) as advance:
             # Another process on the same folder may finish a piece in the meantime.
             wanted = (piece for piece, _ in faults if kept.fault(piece))
             results = compute(job, wanted)
@@ -244,7 +262,9 @@ def sweep(
                 computed += 1
                 advance(1)
     tidy(kept)
-    return Sweep(folder, cells, runs, computed, total - computed, damaged)
+    cells = math.prod(map(len, kept.axes.values()))
+    runaways = sum(map(kept.runaways, kept.pieces()))
+    return Sweep(folder, cells, runs, computed, total - computed, damaged, runaways)
 
 
 def _here(job: Job, pieces: Iterator[Piece]) -> Iterator[tuple[Piece, xr.Dataset]]:

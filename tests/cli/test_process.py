@@ -1,5 +1,6 @@
 """What only a process of its own can show."""
 
+import json
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import time
 import pytest
 
 import lvfit
+from lvfit.cli import cache
 
 SOLVE = ["solve", "lotka-volterra", "--start", "40,9", "--until", "5"]
 
@@ -85,3 +87,34 @@ def test_numpys_test_tools_load_only_when_they_are_used():
         "from numpy.testing import assert_equal; assert_equal(1, 1)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+@pytest.mark.slow
+def test_a_warm_cache_gives_the_cold_answers(tmp_path, monkeypatch, cli):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    solve = ["solve", "rosenzweig-macarthur", "--start", "100,20,30", "--until", 1, "--json"]
+    for stages in ("prey=1", "predator=1"):
+        warm = run(*solve, "--stages", stages, LVFIT_CACHE="~/kept", HOME=str(tmp_path))
+        assert json.loads(warm.stdout) == cli(*solve, "--stages", stages)[1]
+    assert {path.name[-6:] for path in (tmp_path / "kept").iterdir()} == {"-cache"}
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    for age, name in enumerate(("jit_new-cache", "jit_old-cache", "notes-cache")):
+        (tmp_path / name).write_bytes(bytes(100))
+        os.utime(tmp_path / name, (1000 - age, 1000))
+    monkeypatch.setattr(cache, "MOST_BYTES", 150)
+    cache._prune(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"jit_new-cache", "notes-cache"}
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "2> >(true)"])
+def test_a_broken_standard_error_costs_no_result(tmp_path, redirection):
+    (tmp_path / "loud.py").write_text(
+        "def loud(steps, seed):\n"
+        "    print('a remark ' * 9999)\n"
+        "    return {'prey': [seed % 999] * (steps + 1), 'predator': [1] * (steps + 1)}\n"
+    )
+    command = f"{sys.executable} -m lvfit simulate loud.py:loud --steps 3 --out s.csv {redirection}"
+    done = subprocess.run(["bash", "-c", command], cwd=tmp_path, stdout=subprocess.PIPE, timeout=60)
+    assert done.returncode == 0 and lvfit.read(tmp_path / "s.csv").sizes["time"] == 4

@@ -1,8 +1,12 @@
+import importlib
 import sys
+import textwrap
 import time
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import lvfit
@@ -50,7 +54,7 @@ def faulty(steps, seed, *, fault: int = 0):
     ],
 )
 def test_a_fault_is_named_with_its_parameters_and_seed(fault, message):
-    model = lvfit.simulator(faulty, timeout=3).replace(fault=fault)
+    model = lvfit.simulator(faulty, timeout=1).replace(fault=fault)
     with pytest.raises(
         lvfit.InputError, match=f"fault={fault} and seed {seed_of(0, 0)}, .*{message}"
     ):
@@ -100,3 +104,186 @@ def test_mesas_own_wolf_sheep_runs_unmodified(cli, tmp_path):
     )
     first = found[1]["outputs"]["predator_mean"]["first"]
     assert first["initial_wolves"]["estimate"] > 0.8 > 0.1 > first["wolf_reproduce"]["estimate"]
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    """Writes a user's files to a folder on the path, and forgets their modules afterwards."""
+    loaded = set(sys.modules)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(**sources):
+        for name, source in sources.items():
+            path = tmp_path / f"{name.replace('__', '/')}.py"
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(textwrap.dedent(source))
+        importlib.invalidate_caches()
+
+    yield write
+    for name in set(sys.modules) - loaded:
+        if name.startswith("user_"):
+            del sys.modules[name]
+
+
+def assert_as_called(function, **values):
+    found = lvfit.simulate(function, 4, per_run={name: [value] for name, value in values.items()})
+    assert found["prey"][0].values.tolist() == list(function(4, seed_of(0, 0), **values)["prey"])
+
+
+def test_a_simulator_gives_what_a_direct_call_gives(files, tmp_path):
+    files(
+        user_rules="""
+            from numpy.random import poisson
+            from random import gauss
+            GROWTH, LEVEL, EXTRA = 1.0, 10, {"more": 0}
+            class Season:
+                boost = 0
+            def count(extra=EXTRA):
+                return poisson(GROWTH * LEVEL) + extra["more"] + Season.boost + gauss(0, 1) ** 2
+        """,
+        user_model="""
+            import random, numpy as np
+            def meadow(steps, seed, *, growth=1.0):
+                import user_rules
+                np.random.seed(seed), random.seed(seed)
+                user_rules.GROWTH = growth
+                return {"prey": [user_rules.count() for _ in range(steps + 1)]}
+        """,
+    )
+    meadow, rules = (
+        importlib.import_module("user_model").meadow,
+        importlib.import_module("user_rules"),
+    )
+    assert_as_called(meadow, growth=50.0)
+    rules.LEVEL, rules.EXTRA["more"], rules.Season.boost = 700, 30, 5
+    assert_as_called(meadow, growth=2.0)
+    files(user_rules="def count(extra=0):\n    return 1")
+    with pytest.raises(lvfit.InputError, match="user_rules.py has changed"):
+        lvfit.simulate(meadow, 4)
+
+
+def test_what_no_file_holds_is_sent_afresh():
+    script = {"__name__": "__main__"}
+    source = """
+        import numpy as np
+        from numpy.random import poisson
+        def meadow(steps, seed):
+            np.random.seed(seed)
+            return {"prey": poisson(LEVEL, steps + 1)}
+    """
+    exec(textwrap.dedent(source), script)
+    for script["LEVEL"] in (10, 500):
+        assert_as_called(script["meadow"])
+
+
+def test_stored_runs_are_not_reused_after_a_helper_changes_them(files, tmp_path):
+    files(
+        user_rules="LEVEL = 50",
+        user_model=SOURCE.format(limit=9, mean="__import__('user_' + 'rules').LEVEL"),
+    )
+    meadow = importlib.import_module("user_model").meadow
+    plan = (meadow, {"gain": [1, 2]}, tmp_path / "runs")
+    lvfit.sweep(*plan, runs=2, steps=3)
+    files(user_rules="LEVEL = 70")
+    for runs in (2, 4):
+        with pytest.raises(lvfit.InputError, match="other numbers"):
+            lvfit.sweep(*plan, runs=runs, steps=3)
+
+
+MESA = """
+    import random
+    import mesa
+    from .sizes import FIRST
+
+    class Tallying(mesa.Model):
+        '''Its tally is reset after each collection, and a reporter draws a random number.'''
+        def __init__(self, rng=None, early=False, cap=10**6):
+            super().__init__(rng=rng)
+            self.prey, self.predator, self.kills, self.early, self.cap = FIRST, 9, 0, early, cap
+            reporters = {name: name for name in ("prey", "predator", "kills")}
+            reporters["luck"] = lambda model: model.random.random() > 2
+            self.log = mesa.DataCollector(reporters)
+        def step(self):
+            if self.early:
+                self.log.collect(self)
+            self.kills = self.random.randint(1, 9)
+            self.prey += 20 - self.kills
+            self.running = self.prey < self.cap
+            if not self.early:
+                self.log.collect(self)
+                self.kills = 0
+
+    class Unseeded(Tallying):
+        def step(self):
+            self.prey += random.randint(0, 99)
+"""
+
+
+def test_a_mesa_package_gives_its_own_collectors_numbers(files, cli, tmp_path):
+    pytest.importorskip("mesa")
+    files(user_pack__model=MESA, user_pack__sizes="FIRST = 100")
+    name = f"{tmp_path}/user_pack/model.py"
+    for early in (False, True):
+        options = ("--steps", 5, "--set", f"early={early}", "--out", tmp_path / "runs.nc")
+        assert cli("simulate", f"{name}:Tallying", *options)[0] == 0
+        direct = sys.modules["user_pack.model"].Tallying(seed_of(0, 0), early)
+        for _ in range(5 + early):
+            direct.step()
+        found = lvfit.read(tmp_path / "runs.nc").isel(run=0, time=slice(not early, None))
+        for column in ("prey", "kills"):
+            assert found[column].values.tolist() == direct.log.model_vars[column]
+    assert (
+        "stopped itself"
+        in cli("simulate", f"{name}:Tallying", "--steps", 40, "--set", "cap=500")[2]
+    )
+    assert cli("simulate", f"{name}:Unseeded", "--steps", 5)[0] == 0
+
+
+UNRULY = """
+    import os, subprocess, sys, time
+    import numpy as np
+    KEPT = []
+    def spawning(steps, seed, *, note="", hang=0):
+        if hang:
+            child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+            open(note, "w").write(str(child.pid))
+            child.wait()
+        return {"prey": np.random.default_rng(seed).poisson(50, steps + 1)}
+    def leaking(steps, seed):
+        KEPT.append(np.ones(2**23))
+        return spawning(steps, seed) | {"predator": [len(KEPT)] * (steps + 1)}
+    def exploding(steps, seed, *, rate=1.0):
+        prey = np.random.default_rng(seed).poisson(50 * rate, steps + 1) + 0.0
+        prey[3:] += np.nan if rate > 2 else 0
+        return {"prey": prey + int(np.inf if rate > 4 else 0)}
+"""
+
+
+def test_a_timeout_ends_the_whole_process_tree(files, tmp_path):
+    files(user_unruly=UNRULY)
+    spawning = importlib.import_module("user_unruly").spawning
+    model = lvfit.simulator(spawning, timeout=1, note=str(tmp_path / "child"))
+    with pytest.raises(lvfit.InputError, match="stopped as hung"):
+        lvfit.simulate(model.replace(hang=1), 3)
+    time.sleep(0.2)
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((tmp_path / "child").read_text())).status() == "zombie"
+
+
+def test_a_worker_that_grows_is_replaced(files):
+    files(user_unruly=UNRULY)
+    runs = lvfit.simulate(importlib.import_module("user_unruly").leaking, 2, 8, workers=1)
+    assert 1 < runs["predator"].max() <= 4
+
+
+def test_runs_that_explode_are_counted(files, tmp_path):
+    files(user_unruly=UNRULY)
+    model = lvfit.simulator(importlib.import_module("user_unruly").exploding, step_length=2.1)
+    with pytest.raises(lvfit.InputError, match="no finite count at step 3"):
+        lvfit.simulate(model.replace(rate=3), 5)
+    swept = lvfit.sweep(model, {"rate": [1, 3, 5]}, tmp_path / "runs", runs=2, steps=5)
+    assert swept.runaways == 4 and "4 of 6 runs exploded" in str(swept)
+    prey = swept.open()["prey"]
+    assert prey.notnull().sum("time").values.tolist() == [[6, 6], [3, 3], [0, 0]]
+    assert prey["time"].values == pytest.approx(2.1 * np.arange(6))

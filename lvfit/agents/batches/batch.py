@@ -18,9 +18,9 @@ class Stretch(NamedTuple):
 
 
 class Overflow(NamedTuple):
-    """The slots that each species needed, or 0 where its buffer was large enough."""
+    """By species and run, the slots that were needed, or 0 where the buffer was large enough."""
 
-    wanted: list[int]
+    wanted: np.ndarray
 
 
 class Batch(Protocol):

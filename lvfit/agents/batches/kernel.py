@@ -147,7 +147,7 @@ class KernelBatch:
         )
         record, extinction, wanted = kernel.fetch(1, reports)
         if np.any(wanted):
-            return Overflow(np.max(wanted, axis=1).tolist())
+            return Overflow(np.array(wanted))
         self._worlds = later
         ended = np.count_nonzero(ends_row[:steps])
         begun = rows[steps - 1] - rows[0] + 1

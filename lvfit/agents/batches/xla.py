@@ -82,9 +82,9 @@ class _XlaBatch:
             runs.controls(done + 1 + np.arange(self.longest_stretch)),
             device=self._device,
         )
-        wanted = [int(np.asarray(population.wanted).max()) for population in later.populations]
-        if any(wanted):
-            return Overflow(wanted)
+        wanted = np.array([np.asarray(population.wanted) for population in later.populations])
+        if wanted.any():
+            return Overflow(wanted[:, : self._used])
         self._worlds = later
         record = jax.tree.map(lambda values: np.asarray(values)[: self._used, :steps], record)
         return Stretch(done + steps, thin(record, done + steps, recorded, runs.model.species))

@@ -1,22 +1,26 @@
 """An agent model's class for someone's function or Mesa model."""
 
 import dis
-import hashlib
 import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 
-from lvfit.agents.external.calling import SEEDS, SUPPLIED, is_mesa_model, scenario_class
-from lvfit.agents.external.processes import Pool, RunFailed
+from lvfit.agents.external.code import Code
+from lvfit.agents.external.mesa_models import (
+    SEEDS,
+    SUPPLIED,
+    is_mesa_model,
+    is_seeded_on_creation,
+    scenario_class,
+)
+from lvfit.agents.external.processes import RunFailed
+from lvfit.agents.external.worker import Request
 from lvfit.agents.model import AgentModel
 from lvfit.core.errors import InputError, choose
-from lvfit.core.packing import packed
 from lvfit.core.parameters import Parameter
 from lvfit.core.progress import say
 from lvfit.core.text import listing
@@ -25,7 +29,6 @@ from lvfit.series.tables import names
 from lvfit.series.variables import variable_name
 
 TRIAL_STEPS = 20  # Of the run that shows which columns there are.
-pool_for = cache(Pool)
 
 
 def seed_of(seed: int, run: int) -> int:
@@ -36,8 +39,8 @@ def seed_of(seed: int, run: int) -> int:
 class Simulator(AgentModel):
     """`species_columns` has the simulator's own name for each species."""
 
-    packed: ClassVar[bytes]
-    digest: ClassVar[str]  # Of its source file.
+    sent_code: ClassVar[Code]
+    returned_columns: ClassVar[list[str]]  # All that it returns.
     species_columns: ClassVar[dict[str, str]] = {}
     defaults: ClassVar[dict[str, Any]]  # The numbers, as they were written.
     options: ClassVar[dict[str, Any]]  # Arguments that are not numbers.
@@ -52,7 +55,7 @@ class Simulator(AgentModel):
         """A default that was written as an int stays one, if the value is whole."""
         kinds = {n: type(v) for n, v in self.defaults.items() if isinstance(v, int)}
         values = self.parameters.items()
-        return self.options | {
+        return {
             n[:-1] if n[:-1] in RESERVED and n[-1] == "_" else n: kinds[n](v)
             if n in kinds and v == int(v)
             else v
@@ -60,23 +63,28 @@ class Simulator(AgentModel):
         }
 
     def fault_in(self, what: str, seed: int) -> InputError:
-        values = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
+        values = ", ".join(
+            f"{name}={value!r}" for name, value in (self.options | self._arguments()).items()
+        )
         return InputError(f"{self.name}, with {values or 'no parameters'} and seed {seed}, {what}")
 
-    def raw_run(self, steps: int, seed: int) -> dict[str, np.ndarray]:
+    def raw_run(self, steps: int, seed: int) -> dict[str, np.ndarray] | None:
+        """The simulator's own columns, or None if its numbers overflowed."""
+        request = Request(steps, seed, self._arguments(), list(self.species_columns.values()))
         try:
-            return pool_for(self.packed).run(steps, seed, self._arguments(), self.timeout)
+            with self.sent_code.workers() as pool:
+                return pool.run(request, self.timeout)
         except RunFailed as failure:
             raise self.fault_in(str(failure), seed) from None
 
     def run(self, steps: int, seed: int) -> dict[str, np.ndarray]:
         """With the species and the other columns under a series' names."""
         raw = self.raw_run(steps, seed)
+        if raw is None:
+            raw = dict.fromkeys(self.returned_columns, np.full(steps + 1, np.nan))
         for column in self.species_columns.values():
-            if column not in raw or not np.isfinite(raw[column]).all():
-                raise self.fault_in(
-                    f"did not return a finite number in every row of {column!r}", seed
-                )
+            if column not in raw:
+                raise self.fault_in(f"did not return numbers for {column!r}", seed)
         taken = (*self.species, *schema.DIMS, "step", "extinction_time", "capped", "")
         others = {
             variable_name(n): v for n, v in raw.items() if n not in self.species_columns.values()
@@ -89,7 +97,7 @@ class Simulator(AgentModel):
 
         def repeats(other: int) -> bool:
             again = self.run(steps, other)
-            return all(np.array_equal(first[name], again[name]) for name in self.species)
+            return all(np.array_equal(first[name], again[name], True) for name in self.species)
 
         if not repeats(seed):
             raise self.fault_in(
@@ -97,7 +105,8 @@ class Simulator(AgentModel):
                 "np.random.default_rng(seed), or in Mesa from self.random and self.rng",
                 seed,
             )
-        if repeats(seed ^ 1) and repeats(seed ^ 2):
+        is_known = np.isfinite(first[self.species[0]][-1])
+        if is_known and repeats(seed ^ 1) and repeats(seed ^ 2):
             if self.draws_without_seed:
                 raise self.fault_in(
                     "gave the same run as with other seeds, so it ignores its seed", seed
@@ -120,7 +129,8 @@ def _keywords(target: Any) -> dict[str, inspect.Parameter]:
     is_mesa, scenario = is_mesa_model(target), scenario_class(target)
     taken = dict(inspect.signature(target.__init__ if is_mesa else target).parameters)
     takes_any = any(one.kind is one.VAR_KEYWORD for one in taken.values())
-    if is_mesa and not (scenario or takes_any or set(SEEDS) & set(taken)):
+    takes_seed = scenario or takes_any or set(SEEDS) & set(taken)
+    if is_mesa and not (takes_seed or is_seeded_on_creation(target)):
         raise InputError(f"{target.__name__} takes no seed; add seed=None, and pass it to Model")
     if not is_mesa and [one.kind <= one.POSITIONAL_OR_KEYWORD for one in taken.values()][:2] != [
         1,
@@ -152,13 +162,6 @@ def _draws_without_seed(target: Any) -> bool:
     return bool(is_random and seeds and not seeds & read)
 
 
-def _digest(target: Any) -> str:
-    with suppress(AttributeError, OSError):
-        code = vars(target).get("__init__", target).__code__
-        return hashlib.sha256(Path(code.co_filename).read_bytes()).hexdigest()[:16]
-    return "unknown"
-
-
 def _species(name: str, found: Sequence[str], asked: Mapping[str, str]) -> dict[str, str]:
     chosen = {role: choose(f"column of {name}", column, found) for role, column in asked.items()}
     for role in (role for role in schema.SPECIES if role not in chosen):
@@ -180,6 +183,7 @@ def simulator(
     predator: str | None = None,
     species: Mapping[str, str] | None = None,
     timeout: float | None = None,
+    step_length: float | None = None,
     **settings: Any,
 ) -> AgentModel:
     """An agent model from a function `f(steps, seed, *, gain=20.0)`, or from a Mesa model's class.
@@ -190,11 +194,14 @@ def simulator(
 
     `prey`, `predator` and `species` name the columns where their names do not tell. A run is
     stopped as hung after `timeout` seconds: by default 60, or 50 times what the pace of earlier
-    runs suggests. Runs take place in worker processes, each with a seed of its own.
+    runs suggests. `step_length` is the time that a step stands for, by default 1. An argument of
+    the simulator's own with any of these names comes first. Runs take place in worker processes,
+    each with a seed of its own.
     """
     keywords, name = _keywords(target), getattr(target, "__name__", type(target).__name__)
     # The simulator may have parameters of these names itself.
     ours: dict[str, Any] = {"prey": prey, "predator": predator, "timeout": timeout}
+    ours["step_length"] = step_length
     settings |= {
         n: ours.pop(n) for n in set(ours) & set(keywords) if isinstance(ours[n], numbers.Real)
     }
@@ -209,6 +216,7 @@ def simulator(
     defaults |= {
         n: float(v) for n, v in defaults.items() if keywords[n].annotation in (float, "float")
     }
+    options = {n: values[n] for n in settings if n not in defaults}
     shown = {n: n + "_" * (n in RESERVED) for n in defaults}
     is_whole = {
         n: isinstance(v, bool) or keywords[n].annotation in (int, "int")
@@ -223,23 +231,27 @@ def simulator(
     members |= {
         "__annotations__": {shown[n]: int if is_whole[n] else float for n in defaults},
         "name": name,
-        "packed": packed((target, scenario_class(target)), name),
-        "digest": _digest(target),
+        "sent_code": Code((target, scenario_class(target), options), name),
         "defaults": {shown[n]: value for n, value in defaults.items()},
         "is_mesa": is_mesa_model(target),
-        "options": {n: values[n] for n in settings if n not in defaults},
+        "options": options,
         "timeout": timeout and Parameter(above=0).checked("timeout", timeout),
         "draws_without_seed": _draws_without_seed(target),
     }
+    if ours.get("step_length") is not None:
+        members["step_length"] = Parameter(above=0).checked("step_length", step_length)
+        members["time_unit"] = "time unit"
     numbers_set = {
         shown[n]: v + 0 if isinstance(v, bool) else v for n, v in settings.items() if n in defaults
     }
     kind = type(name, (Simulator,), members)
-    found = list(kind(**numbers_set).raw_run(TRIAL_STEPS, 0))
-    pool_for(members["packed"]).retire_soon()
+    found = list(kind(**numbers_set).raw_run(TRIAL_STEPS, 0) or ())
+    if not found:
+        raise InputError(f"{name} gave no columns of numbers in a trial of {TRIAL_STEPS} steps")
     roles = {role: one for role, one in (("prey", prey), ("predator", predator)) if one}
     columns = _species(name, found, roles | dict(species or {}))
     named = {"name": name, "species": tuple(columns), "species_columns": columns}
+    named["returned_columns"] = found
     return type(name, (kind,), named)(**numbers_set)
 
 

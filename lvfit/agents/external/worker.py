@@ -7,12 +7,25 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lvfit.agents.external import calling
+from lvfit.agents.external.mesa_models import EarlyStop, is_mesa_model, run_mesa
+from lvfit.agents.external.parcel import unwrap
+from lvfit.core.streams import guard_standard_error
+
+IN_WORKER = "LVFIT_IN_WORKER"  # Set in a worker's environment.
+
+
+class Request(NamedTuple):
+    steps: int
+    seed: int
+    values: dict[str, Any]
+    species: list[str]  # The simulator's own columns for them, once they are known.
 
 
 def _columns(result: Any, steps: int) -> dict[str, np.ndarray] | str:
@@ -36,38 +49,72 @@ def _columns(result: Any, steps: int) -> dict[str, np.ndarray] | str:
 
 
 def _described(error: BaseException) -> str:
+    if isinstance(error, EarlyStop):
+        return str(error)
     last = traceback.extract_tb(error.__traceback__)[-1]
-    if last.filename == calling.__file__:
+    if Path(last.filename).is_relative_to(Path(__file__).parent):
         return f"failed: {error}"
     return f"raised {type(error).__name__}: {error} (in {last.name}, line {last.lineno})"
+
+
+def _is_overflow(error: BaseException) -> bool:
+    """What Python and NumPy's Poisson draws raise when a population explodes."""
+    return isinstance(error, OverflowError) or str(error) == "lam value too large"
+
+
+def _run(content: Any, request: Request) -> dict[str, np.ndarray] | str:
+    target, scenario, options = content
+    values = options | request.values
+    if is_mesa_model(target):
+        result = run_mesa(target, scenario, request.steps, request.seed, values, request.species)
+    else:
+        result = target(request.steps, request.seed, **values)
+    return _columns(result, request.steps)
+
+
+def _replies(next_message: Callable[[], Any]) -> Iterator[Any]:
+    """To the parcel, its fault or None. To each request, the outcome and the seconds it took."""
+    parcel = next_message()
+    try:
+        content = unwrap(parcel)
+    except (Exception, SystemExit) as error:
+        yield f"could not be loaded in a worker process: it {_described(error)}"
+        return
+    yield None
+    while request := next_message():
+        began = time.perf_counter()
+        try:
+            outcome: Any = _run(content, request)
+        except (Exception, SystemExit) as error:
+            outcome = None if _is_overflow(error) else _described(error)
+        yield outcome, time.perf_counter() - began
 
 
 def _exit_with(parent: int) -> None:
     """A run that hangs would never notice that its parent is gone."""
     while os.getppid() == parent:
-        time.sleep(1)
+        time.sleep(0.5)
+    _exit()
+
+
+def _exit() -> None:
+    if hasattr(os, "killpg"):
+        os.killpg(os.getpid(), signal.SIGKILL)  # With whatever the simulator has started.
     os._exit(1)
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    guard_standard_error()
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the simulator prints must not pass for a reply, or for a result.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    folders, packed = pickle.load(requests)
-    sys.path += [folder for folder in folders if folder not in sys.path]
-    while requests.peek(1):
-        steps, seed, values = pickle.load(requests)
-        try:
-            packed = pickle.loads(packed) if isinstance(packed, bytes) else packed
-            began = time.perf_counter()
-            reply = _columns(calling.run_once(packed[0], packed[1], steps, seed, values), steps)
-            pickle.dump((reply, time.perf_counter() - began), replies)
-        except (Exception, SystemExit) as error:
-            pickle.dump((_described(error), 0.0), replies)
-        replies.flush()
-
-
-if __name__ == "__main__":
-    main()
+    sys.stdout = sys.stderr
+    with suppress(BrokenPipeError, EOFError):
+        for reply in _replies(lambda: pickle.load(requests)):
+            sys.stderr.flush()
+            pickle.dump(reply, replies)
+            replies.flush()
+    _exit()

@@ -6,8 +6,9 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
+from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import as_model
-from lvfit.core.errors import InputError, valid_seed, whole
+from lvfit.core.errors import ComputationError, InputError, valid_seed, whole
 from lvfit.core.estimates import Estimate
 from lvfit.core.files import PathLike
 from lvfit.core.machine import require_memory
@@ -21,6 +22,7 @@ from lvfit.surrogates.posterior.learning import Estimator
 from lvfit.surrogates.posterior.result import Inferred, Posterior
 from lvfit.surrogates.table import Resources, stored_at, table_of
 from lvfit.sweeps.design import Range, checked_ranges
+from lvfit.sweeps.sweep import runaway_note
 
 USUAL_RUNS, USUAL_SETS, FEWEST_SETS, MOST_RUNS = 20_000, 2000, 200, 5_000_000
 DRAWS = 4000
@@ -60,15 +62,28 @@ def _judged(
     return found, [f"The data cannot tell {', '.join(lost)} within the range."] * bool(lost) + notes
 
 
-def _plan(census: Census, out: PathLike | None) -> dict[str, Any]:
+def _plan(census: Census, ceiling: float, out: PathLike | None) -> dict[str, Any]:
     """A stored table serves if it recorded every step of the data."""
     earlier, repeats = stored_at(out), len(census.counts)
     if earlier and "ranges" in earlier.settings:
         plan = {name: earlier.settings[name] for name in ("steps", "every", "at")}
         recorded = plan["at"] or [*range(0, plan["steps"], plan["every"]), plan["steps"]]
-        if np.isin(census.steps, [0, *recorded]).all():
-            return plan | {"repeats": repeats}
-    return {"steps": int(census.steps[-1]), "at": census.steps.tolist(), "repeats": repeats}
+        stored_ceiling = earlier.settings.get("ceiling")
+        if np.isin(census.steps, [0, *recorded]).all() and (stored_ceiling or np.inf) >= ceiling:
+            return plan | {"repeats": repeats, "ceiling": stored_ceiling}
+    plan = {"steps": int(census.steps[-1]), "at": census.steps.tolist()}
+    return plan | {"repeats": repeats, "ceiling": ceiling}
+
+
+def _sound_sets(states: np.ndarray, model: AgentModel, fewest: int) -> np.ndarray:
+    """The data did not explode, so leaving out the sets that did leaves the posterior as it is."""
+    is_sound = np.isfinite(states).all(axis=(1, 2, 3))
+    if is_sound.sum() < fewest:
+        raise ComputationError(
+            f"{model.name} exploded or returned NaN in {(~is_sound).sum():,} of {len(states):,} "
+            "simulated data sets; narrow the ranges, or raise `simulations=`"
+        )
+    return is_sound
 
 
 def infer(
@@ -101,7 +116,8 @@ def infer(
         raise InputError(f"these data need at least `simulations={FEWEST_SETS * repeats}`")
     runs -= runs % repeats
     require_memory(12 * runs * times * species, "these simulations", "use fewer, or fewer times")
-    with table_of(model, ranges, runs, out, seed=seed, **_plan(census, out), **resources) as table:
+    plan = _plan(census, predictive.ceiling_for(model, census), out)
+    with table_of(model, ranges, runs, out, seed=seed, **plan, **resources) as table:
         parts = [
             predictive.states_of(piece, census.steps, census.species) for piece in table.pieces()
         ]
@@ -109,17 +125,20 @@ def infer(
         values = np.column_stack(list(table.values.values()))[::repeats].astype(float)
         points = table.design.points(np.arange(0, runs, repeats))
     del parts
+    runaways = int(np.isnan(states).any(axis=(2, 3)).sum())
+    if runaways:
+        is_sound = _sound_sets(states, model, FEWEST_SETS // 2)
+        values, states, points = (rows[is_sound] for rows in (values, states, points))
     known = (list(ranges.values()), values, states, points)
     estimator = learning.with_fitted_errors(census, *known, error=error, seed=seed)
     draws, device = drawn(estimator, list(ranges), seed), resources.get("device", "auto")
 
     some = draws.isel(draw=slice(CHECKS))
     at_draws = {name: some[name].values for name in ranges}
-    likely = predictive.states_at(
-        model, at_draws, census.steps, census.species, repeats, seed, device
-    )
+    likely = predictive.states_at(model, at_draws, census.steps, census, repeats, seed, device)
     sigmas = np.column_stack([some[f"sigma_{name}"] for name in census.species])
-    counts = census.observed(likely, sigmas, np.random.default_rng([seed, 4]))
+    is_sound = _sound_sets(likely, model, predictive.FEWEST_ALIKE)
+    counts = census.observed(likely[is_sound], sigmas[is_sound], np.random.default_rng([seed, 4]))
     fault, (parameters, notes) = predictive.misfit(census, counts), _judged(draws, ranges)
     errors = {
         f"sigma_{name}": Estimate(*_central(draws[f"sigma_{name}"])) for name in census.species
@@ -130,6 +149,8 @@ def infer(
         f"{min(coverage.values()):.0%} to {max(coverage.values()):.0%}, and were then "
         "corrected to 95%."
     )
+    if runaways:
+        notes.append(f"{runaway_note(runaways, runs)} They count as unlike the data.")
     if fault:
         parameters, errors = dict.fromkeys(ranges, Inferred(status="unidentified")), {}
         said = f"The data are unlike anything that {model.name} does in these ranges: {fault}."
@@ -153,4 +174,5 @@ def infer(
         model,
         estimator,
         device,
+        runaways,
     )

@@ -1,11 +1,13 @@
 """Runs at draws from the posterior: whether they look like the data, and where they go next."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
 
-from lvfit.agents.model import AgentModel
+from lvfit.agents.external.simulator import Simulator
+from lvfit.agents.model import MOST_ANIMALS, AgentModel
 from lvfit.agents.simulate import simulate
 from lvfit.core.text import number
 from lvfit.surrogates.posterior.census import Census
@@ -14,20 +16,34 @@ from lvfit.surrogates.posterior.summaries import summaries
 FIRST_RUN = 2**31  # Beyond those of any table.
 FAR_OUT = 5.0  # Standard deviations.
 FEWEST_ALIKE = 40
+CEILING_FACTOR = 100  # Times the largest count.
 RECENT = 4  # Counts on which a forecast depends.
 NEIGHBOURS = 0.3  # The share of runs that it rests on.
+
+
+def ceiling_for(model: AgentModel, census: Census) -> float:
+    """A count beyond which a run is plainly unlike the data, and not worth its cost.
+
+    It is a power of ten, so that similar data can share a table of runs. A species that was not
+    counted could be of any size.
+    """
+    if census.species != model.species:
+        return max(float(MOST_ANIMALS), CEILING_FACTOR * float(np.nanmax(census.counts)))
+    starts = () if isinstance(model, Simulator) else model.initial_counts()
+    largest = max(1, np.nanmax(census.counts), *starts)
+    return float(10 ** math.ceil(math.log10(CEILING_FACTOR * largest)))
 
 
 def states_at(
     model: AgentModel,
     values: Mapping[str, np.ndarray],
     steps: np.ndarray,
-    species: tuple[str, ...],
+    census: Census,
     repeats: int,
     seed: int,
     device: str,
 ) -> np.ndarray:
-    """The true counts, as (draw, replicate, time, species)."""
+    """The true counts, as (draw, replicate, time, species), with NaN once a run has exploded."""
     per_run = {name: np.repeat(column, repeats) for name, column in values.items()}
     runs = simulate(
         model,
@@ -37,8 +53,11 @@ def states_at(
         first_run=FIRST_RUN,
         per_run=per_run,
         device=device,
+        ceiling=ceiling_for(model, census),
     )
-    return states_of(runs, steps, species).reshape(-1, repeats, len(steps), len(species))
+    return states_of(runs, steps, census.species).reshape(
+        -1, repeats, len(steps), len(census.species)
+    )
 
 
 def states_of(runs: xr.Dataset, steps: np.ndarray, species: tuple[str, ...]) -> np.ndarray:
@@ -84,7 +103,7 @@ def conditioned(past: np.ndarray, seen: np.ndarray, future: np.ndarray, floor: f
         future[nearest].copy(),
     )
     for time in range(future.shape[1]):
-        lasts = (future[:, time] > 0).all(axis=1)
+        lasts = ((future[:, time] > 0) & (future[:, time] < np.inf)).all(axis=1)
         if (spare := lasts.sum() - design.shape[1]) > 3 * design.shape[1]:
             logs = np.log(future[lasts, time])
             slopes = np.linalg.lstsq(design[lasts], logs)[0]

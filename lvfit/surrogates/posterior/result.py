@@ -34,7 +34,8 @@ class Posterior(Report):
     """`draws` is a Dataset of the unknowns and the counting errors, `sigma_<species>`.
 
     `predicted` has data sets simulated at those draws, and `coverage` the share of held-out data
-    sets that each interval covered before it was corrected.
+    sets that each interval covered before it was corrected. `runaways` is the number of the
+    `simulations` that exploded or returned NaN.
     """
 
     parameters: dict[str, Inferred]
@@ -50,6 +51,7 @@ class Posterior(Report):
     given_model: AgentModel
     estimator: Estimator
     device: str
+    runaways: int = 0
 
     def _need_support(self, job: str) -> None:
         if not self.supported:
@@ -70,7 +72,7 @@ class Posterior(Report):
         """The median, a 95% band and the risk of extinction of each species, at later `times`.
 
         The model runs from its start at this many draws, and those runs that end most like the
-        data's `run`, counted from 0, go on.
+        data's `run`, counted from 0, go on. A run that explodes counts as infinite.
         """
         self._need_support("forecast")
         census, random = self.estimator.census, np.random.default_rng(valid_seed(seed))
@@ -91,9 +93,12 @@ class Posterior(Report):
             np.append(census.steps[rows], later),
         )
         states = predictive.states_at(
-            self.given_model, values, steps, census.species, 1, seed + 1, self.device
+            self.given_model, values, steps, census, 1, seed + 1, self.device
         )[:, 0]
         sigmas = np.column_stack([chosen[f"sigma_{name}"] for name in census.species])
+        is_sound = np.isfinite(states[:, : len(rows)]).all(axis=(1, 2))
+        states = np.nan_to_num(states[is_sound], nan=np.inf)
+        sigmas = sigmas[is_sound]
         past, is_seen = states[:, : len(rows)], np.isfinite(counts[rows])
         past = past * np.exp(sigmas[:, None] * random.normal(size=past.shape))
         floor = (
@@ -102,7 +107,11 @@ class Posterior(Report):
         future = predictive.conditioned(
             past[:, is_seen], counts[rows][is_seen], states[:, len(rows) :], floor
         )
-        bands = [*np.quantile(future, [0.5, 0.025, 0.975], axis=0), (future == 0).mean(axis=0)]
+        method: Any = "linear" if np.isfinite(future).all() else "nearest"
+        bands = [
+            *np.quantile(future, [0.5, 0.025, 0.975], axis=0, method=method),
+            (future == 0).mean(axis=0),
+        ]
         variables = {
             name + suffix: ("time", band[:, index])
             for index, name in enumerate(census.species)
@@ -111,7 +120,7 @@ class Posterior(Report):
         return xr.Dataset(variables, {"time": times}, attributes({"species": list(census.species)}))
 
     def to_dict(self) -> dict[str, Any]:
-        kept = ("supported", "parameters", "errors", "coverage", "simulations", "notes")
+        kept = ("supported", "parameters", "errors", "coverage", "simulations", "runaways", "notes")
         ranges = {name: [one.low, one.high] for name, one in self.ranges.items()}
         return plain(
             {"model": self.given_model.name, "ranges": ranges} | {n: getattr(self, n) for n in kept}
