@@ -92,7 +92,7 @@ def resources() -> None:
 
 
 def speed(model: type[lvfit.AgentModel]) -> float:
-    kernel._built.cache_clear()
+    kernel._built.cache_clear()  # It knows nothing of the registers.
     for _ in range(2):  # The first time compiles.
         began = time.perf_counter()
         runs = lvfit.simulate(model, 500, 16_384, every=10, device="gpu", form="kernel")

@@ -175,7 +175,7 @@ class Ensemble:
         if self.runaway_ceiling in (None, math.inf):
             return np.zeros(runs, bool)
         counts = np.hstack([record.states[name] for name in self._model.species])
-        return (counts > self.runaway_ceiling).any(axis=1)
+        return counts.max(axis=1, initial=0) > self.runaway_ceiling
 
     def _resumed(
         self, part: _Part, worlds: World, done: int, course: _Course, is_lost: Any = False
@@ -236,7 +236,7 @@ class Ensemble:
                 f"in {self._model.name} the {species} population grew beyond what can be "
                 f"simulated, after step {done}; limit its growth or use fewer steps"
             )
-        is_lost = is_too_many.any(axis=0)
+        is_lost = is_too_many.max(axis=0)
         needed = np.where(is_lost, 0, wanted).max(axis=1).tolist()
         grown = [
             _grown(population, self._batch_type.capacity_for(2 * slots)) if slots else population

@@ -14,6 +14,7 @@ from lvfit.agents.ensemble import Ensemble
 from lvfit.agents.hardware import Hardware
 from lvfit.agents.population import World
 from lvfit.agents.recorder import Recorder
+from lvfit.core.captured import captured_digest
 from lvfit.core.devices import cpu
 from lvfit.core.errors import ComputationError
 
@@ -91,7 +92,8 @@ def require_working_kernel(ensemble: Ensemble) -> None:
     """Raises one of `KERNEL_FAULTS` if the kernel form cannot run this ensemble."""
     hardware = ensemble.hardware
     runs = ensemble.runs
-    kind = (jax.tree.structure(runs.models), bool(runs.schedule.interventions), hardware.devices)
+    rules = (jax.tree.structure(runs.models), captured_digest(type(runs.model)))
+    kind = (rules, bool(runs.schedule.interventions), hardware.devices)
     if kind not in _verdicts:
         try:
             next(ensemble.unfold(slice(1), np.arange(1), hardware.devices[0]))

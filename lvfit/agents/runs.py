@@ -12,6 +12,7 @@ from lvfit.agents.mistakes import explained
 from lvfit.agents.model import MOST_ANIMALS, AgentModel
 from lvfit.agents.stepping import as_arrays
 from lvfit.core.errors import InputError, whole
+from lvfit.core.kernels import forget_if_changed
 
 
 def _initial_counts(model: AgentModel) -> list[int]:
@@ -36,6 +37,7 @@ class Runs:
         models: Sequence[AgentModel], seed: int, numbers: np.ndarray, schedule: Schedule
     ) -> "Runs":
         """`models` has one model for all of the run `numbers`, or one for each."""
+        forget_if_changed(type(models[0]))
         with explained(models[0]):
             counts = np.array([_initial_counts(model) for model in models], np.int32)
             peaks = np.max([model.expected_peaks() for model in models], axis=0)

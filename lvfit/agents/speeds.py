@@ -1,6 +1,5 @@
 """How long an ensemble would take in each form, well enough to choose among them."""
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from lvfit.agents.forms.loops import BLOCK
 from lvfit.agents.mistakes import explained
 from lvfit.agents.runs import Runs
 from lvfit.agents.stepping import as_arrays, step_shapes, world_shapes
+from lvfit.core.kernels import remembered
 from lvfit.core.machine import cores
 
 
@@ -51,7 +51,7 @@ class _Watched(LoopForm):
         return super().sort_by_cell(*arguments)
 
 
-@lru_cache(maxsize=64)
+@remembered
 def _speeds_of(structure: Any, types: tuple[Any, ...]) -> Speeds:
     """Of a model, by what decides its trace."""
     model = structure.unflatten(np.zeros(*one) for one in types)

@@ -1,7 +1,7 @@
 """A run's first world and its steps, as functions to be traced."""
 
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +20,7 @@ from lvfit.agents.model import AgentModel
 from lvfit.agents.population import COUNTERS, Population, World
 from lvfit.core.derivatives import is_traced
 from lvfit.core.devices import cpu
-from lvfit.core.kernels import as_one_call
+from lvfit.core.kernels import as_one_call, remembered
 from lvfit.series.schema import predation_tallies
 
 XlaForm = LoopForm | ArrayForm
@@ -71,7 +71,7 @@ def first_world(
     return world, census_of(model, world, engine)
 
 
-@lru_cache(maxsize=64)
+@remembered
 def _world_shapes(structure: Any, leaves: tuple[Any, ...], capacities: tuple[int, ...]) -> World:
     model = structure.unflatten(leaves)
     counts = np.zeros(len(capacities), np.int32)

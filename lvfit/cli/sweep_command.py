@@ -14,7 +14,7 @@ from lvfit.core.errors import InputError, choose
 
 TEXTS = ("model", "out", "store", "equations", "scheduler", "device")
 KINDS = {dict: "a table", str: "text", int: "a whole number"}
-KEYS = (*TEXTS, "vary", "set", "runs", "steps", "seed", "every", "workers")
+KEYS = (*TEXTS, "vary", "set", "runs", "steps", "seed", "every", "workers", "ceiling")
 
 
 def _plan(file: Path) -> dict[str, Any]:
@@ -69,6 +69,7 @@ def sweep(
     equations: Annotated[
         str | None, Option(help="What --store fit fits. By default rosenzweig-macarthur.")
     ] = None,
+    ceiling: Annotated[int | None, Option(help="Give up a run once a count passes this.")] = None,
     scheduler: o.Scheduler = None,
     workers: o.Workers = None,
     device: Annotated[
@@ -92,6 +93,7 @@ def sweep(
         "seed": seed,
         "every": every,
         "store": store,
+        "ceiling": ceiling,
     }
     given |= {"equations": equations, "scheduler": scheduler, "workers": workers, "device": device}
     plan |= {name: value for name, value in given.items() if value is not None}

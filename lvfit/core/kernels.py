@@ -4,12 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, ParamSpec, TypeVar, cast
+from weakref import WeakKeyDictionary, WeakSet
 
 import jax
 import numpy as np
 
+from lvfit.core.captured import captured_digest
 from lvfit.core.devices import cpu
 from lvfit.core.machine import cores
 from lvfit.core.progress import work_clock
@@ -19,6 +21,9 @@ Result = TypeVar("Result")
 LONGEST_WAIT = 3.0  # Seconds.
 _compile_times: list[float] = []
 _tracing = threading.RLock()
+_kernels: "WeakSet[Kernel]" = WeakSet()
+_remembered: list[Any] = []
+_captured: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 
 
 def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -27,6 +32,26 @@ def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
 
 kernel_for = once
+
+
+def remembered(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Keep the latest results of a function that depends on a model's code."""
+    cached = lru_cache(maxsize=256)(function)
+    _remembered.append(cached)
+    return cast(Callable[Arguments, Result], cached)
+
+
+def forget_if_changed(model: type) -> None:
+    """Drop all that was compiled or remembered, if a variable that this class reads has changed."""
+    digest = captured_digest(model)
+    if _captured.setdefault(model, digest) == digest:
+        return
+    _captured[model] = digest
+    for kernel in list(_kernels):
+        kernel._compiled.clear()
+    for cached in _remembered:
+        cached.cache_clear()
+    jax.clear_caches()
 
 
 def compilations() -> tuple[int, float]:
@@ -104,6 +129,7 @@ class Kernel:
         self._cpu_options: Any = {"xla_backend_optimization_level": level}
         self._compiled: dict[Any, Callable[..., Any]] = {}
         self._locks: dict[Any, threading.Lock] = {}
+        _kernels.add(self)
 
     def __call__(self, *arguments: Any, device: Any = None) -> Any:
         device = device or cpu()

@@ -10,7 +10,7 @@ from typing import Any
 from lvfit.core.errors import InputError
 
 
-def _is_users(file: str) -> bool:
+def is_users_file(file: str) -> bool:
     is_installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
     return not (is_installed or Path(file).is_relative_to(sysconfig.get_path("stdlib")))
 
@@ -23,7 +23,7 @@ def users_modules() -> dict[str, ModuleType]:
         if is_ours or not isinstance(module, ModuleType) or vars(module).get("__name__") != name:
             continue
         file = str(vars(module).get("__file__"))
-        if file.endswith(".py") and (_is_users(file) or name.startswith("lvfit_user_")):
+        if file.endswith(".py") and (is_users_file(file) or name.startswith("lvfit_user_")):
             found[name] = module
             while (name := name.rpartition(".")[0]) in sys.modules:
                 found[name] = sys.modules[name]

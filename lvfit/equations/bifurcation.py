@@ -11,7 +11,7 @@ import xarray as xr
 
 from lvfit.core.errors import InputError, choose, whole
 from lvfit.core.files import plain
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, forget_if_changed, kernel_for
 from lvfit.core.machine import in_threads
 from lvfit.core.progress import progress
 from lvfit.core.reports import Report
@@ -165,6 +165,7 @@ def bifurcation(
     By default `vary` is K, and `between` a factor of 100 either side of its value. The branch is
     the one through the model's own equilibrium; a branch apart from it is not found.
     """
+    forget_if_changed(type(model))
     branch = Branch.of(model, vary, between)
     values = np.array([branch.value(point) for point in branch.points])
     growth = np.array([branch.eigenvalues(point)[0].real for point in branch.points])

@@ -4,6 +4,7 @@ import numpy as np
 
 from lvfit.core.derivatives import refuse_tracers
 from lvfit.core.estimates import Threshold
+from lvfit.core.kernels import forget_if_changed
 from lvfit.equations import stability, thresholds
 from lvfit.equations.dynamics import Dynamics
 
@@ -14,11 +15,13 @@ class Equations(Dynamics):
     def equilibrium(self) -> np.ndarray | None:
         """The states at which all coexist. None if there are none, or the rates depend on time."""
         refuse_tracers("this method", "equilibrium(model)", self)
+        forget_if_changed(type(self))
         return stability.equilibrium(self)
 
     def eigenvalues(self) -> np.ndarray | None:
         """Those of the Jacobian at the equilibrium, largest real part first."""
         refuse_tracers("this method", "equilibrium(model), and jax.jacfwd of model.growth", self)
+        forget_if_changed(type(self))
         return stability.eigenvalues(self)
 
     def hopf(self, vary: str | None = None) -> Threshold:
@@ -27,4 +30,5 @@ class Equations(Dynamics):
         Under a periodic forcing, it is where the orbit that follows the forcing loses stability.
         """
         refuse_tracers("this method", "hopf_threshold(model)", self)
+        forget_if_changed(type(self))
         return thresholds.hopf(self, vary)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from lvfit.core.errors import InputError, choose
+from lvfit.core.kernels import forget_if_changed
 from lvfit.core.parameters import parameter
 from lvfit.equations import branch
 from lvfit.equations.communities import Chemostat, FoodChain, TwoPrey
@@ -205,6 +206,7 @@ def as_equations(equations: Any, response: str | None = None) -> type[Equations]
         raise InputError(
             f"expected equations, such as lvfit.RosenzweigMacArthur, not {equations!r}"
         )
+    forget_if_changed(equations)
     return equations.with_response(response) if response else equations
 
 

@@ -19,7 +19,7 @@ from lvfit.core.devices import in_double_precision
 from lvfit.core.errors import ComputationError, InputError, choose
 from lvfit.core.estimates import Threshold
 from lvfit.core.files import plain
-from lvfit.core.kernels import Kernel, in_batches, kernel_for
+from lvfit.core.kernels import Kernel, forget_if_changed, in_batches, kernel_for
 from lvfit.core.parameters import Parameter
 from lvfit.core.progress import progress
 from lvfit.core.reports import Report
@@ -189,6 +189,7 @@ def solve(
     model = model() if isinstance(model, type) and issubclass(model, Equations) else model
     if not isinstance(model, Equations):
         raise InputError(f"expected equations, such as lvfit.LotkaVolterra(), not {model!r}")
+    forget_if_changed(type(model))
     changes, held = _covariate_table(
         model, covariates, since := Parameter().checked("since", since)
     )

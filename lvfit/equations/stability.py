@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from lvfit.core.kernels import Kernel
+from lvfit.core.kernels import Kernel, remembered
 from lvfit.equations import roots
 from lvfit.equations.dynamics import LOWEST_LOG, Dynamics
 
@@ -97,7 +96,7 @@ def find_equilibrium(
     return None
 
 
-_remembered = lru_cache(maxsize=256)(find_equilibrium)
+_remembered = remembered(find_equilibrium)
 
 
 def equilibrium(model: Dynamics) -> np.ndarray | None:

@@ -1,7 +1,6 @@
 """The Hopf threshold in any parameter, as a differentiable function of the others."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from jax import Array
 from lvfit.core.derivatives import MANY_INPUTS, refuse_tracers, with_64_bits
 from lvfit.core.errors import InputError, choose
 from lvfit.core.estimates import Threshold
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, kernel_for, remembered
 from lvfit.equations import roots, stability
 from lvfit.equations.continuation import NOT_AUTONOMOUS, Branch
 from lvfit.equations.crossing import Axis, Crossing
@@ -20,7 +19,7 @@ from lvfit.equations.dynamics import Dynamics
 from lvfit.equations.periodic import is_forced, periodic_orbit, steps_for
 
 
-@lru_cache(maxsize=256)
+@remembered
 def nearest_hopf(model: Dynamics, parameter: str) -> np.ndarray | None:
     """The log states and the parameter's value where stability changes, nearest the model's own."""
     branch = Branch.of(model, parameter)

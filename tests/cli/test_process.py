@@ -118,3 +118,40 @@ def test_a_broken_standard_error_costs_no_result(tmp_path, redirection):
     command = f"{sys.executable} -m lvfit simulate loud.py:loud --steps 3 --out s.csv {redirection}"
     done = subprocess.run(["bash", "-c", command], cwd=tmp_path, stdout=subprocess.PIPE, timeout=60)
     assert done.returncode == 0 and lvfit.read(tmp_path / "s.csv").sizes["time"] == 4
+
+
+CHANGING = """
+import lvfit
+
+SETTINGS = {"rate": 1}
+
+def rate():
+    return SETTINGS["rate"]
+
+class Agents(lvfit.AgentModel):
+    def initial_counts(self):
+        return 1, 1
+    def step(self, world, engine):
+        return world._replace(prey=world.prey.tallied(born=rate())), {}
+
+class Equations(lvfit.Equations):
+    m: float = 1.0
+    def events(self, prey, predator):
+        return {
+            "prey_births": lvfit.event(rate() * prey, prey=1),
+            "kills": lvfit.event(prey * predator, prey=-1, predator=1),
+            "predator_deaths": lvfit.event(self.m * predator, predator=-1),
+        }
+
+agents, equations = Agents(), Equations()
+for SETTINGS["rate"] in (2, 5, 5):
+    before = lvfit.compilations()
+    print(int(lvfit.simulate(agents, 3)["prey"][0, -1]), round(equations.equilibrium()[1]))
+print(lvfit.compilations() == before)
+"""
+
+
+@pytest.mark.slow
+def test_compiled_models_see_a_variable_that_has_changed():
+    printed = subprocess.check_output([sys.executable, "-c", CHANGING], text=True)
+    assert printed.split() == ["7", "2", "16", "5", "16", "5", "True"]

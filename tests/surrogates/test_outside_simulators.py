@@ -252,7 +252,8 @@ UNRULY = """
         return {"prey": np.random.default_rng(seed).poisson(50, steps + 1)}
     def leaking(steps, seed):
         KEPT.append(np.ones(2**23))
-        return spawning(steps, seed) | {"predator": [len(KEPT)] * (steps + 1)}
+        rows = np.ones(steps + 1)
+        return spawning(steps, seed) | {"predator": rows, "kept": len(KEPT) * rows}
     def exploding(steps, seed, *, rate=1.0):
         prey = np.random.default_rng(seed).poisson(50 * rate, steps + 1) + 0.0
         prey[3:] += np.nan if rate > 2 else 0
@@ -274,7 +275,7 @@ def test_a_timeout_ends_the_whole_process_tree(files, tmp_path):
 def test_a_worker_that_grows_is_replaced(files):
     files(user_unruly=UNRULY)
     runs = lvfit.simulate(importlib.import_module("user_unruly").leaking, 2, 8, workers=1)
-    assert 1 < runs["predator"].max() <= 4
+    assert 1 < runs["kept"].max() <= 4
 
 
 def test_runs_that_explode_are_counted(files, tmp_path):

@@ -124,7 +124,7 @@ def test_a_cluster_that_loses_its_last_worker_says_so(own_model, tmp_path, monke
     from lvfit.sweeps import cluster
 
     monkeypatch.setattr(cluster, "RESTART_SECONDS", 0.5)
-    monkeypatch.setattr(cluster.packing, "_users_modules", lambda: [sys.modules["sweep_helper"]])
+    monkeypatch.setattr(cluster.packing, "users_modules", lambda: {"": sys.modules["sweep_helper"]})
     local = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(
         n_workers=1,

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import jax
@@ -20,7 +20,7 @@ from lvfit.agents.population import World, bytes_of
 from lvfit.agents.recorder import Thinned
 from lvfit.agents.runs import Runs
 from lvfit.agents.stepping import world_shapes
-from lvfit.core.kernels import compiling
+from lvfit.core.kernels import compiling, remembered
 
 SLOTS_A_THREAD = 16  # Buffers are sized for the peaks, so a thread has a few animals on most days.
 NARROWEST_BLOCK = 64
@@ -59,7 +59,7 @@ def _plan(done: int, steps: int, row: np.ndarray, ends_row: np.ndarray, phase: n
     )
 
 
-@lru_cache(maxsize=64)
+@remembered
 def _built(
     starts: bool,
     capacities: tuple[int, ...],

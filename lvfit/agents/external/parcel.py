@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from lvfit.core.captured import codes_in
 from lvfit.core.errors import InputError
 from lvfit.core.packing import users_modules
 
@@ -53,13 +54,6 @@ class Parcel(NamedTuple):
 
 def _library_object(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
-
-
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes_in(constant)
 
 
 class _Pickler:
@@ -161,7 +155,7 @@ def _source(module: ModuleType, pickler: _Pickler) -> Source:
     file = Path(str(module.__file__)).absolute()
     try:
         text = file.read_bytes()
-        codes = list(_codes_in(compile(text, str(file), "exec", dont_inherit=True)))
+        codes = list(codes_in(compile(text, str(file), "exec", dont_inherit=True)))
     except (OSError, SyntaxError) as error:
         raise InputError(f"a worker process could not load {file}: {error}") from None
     _require_current(module, codes)
@@ -231,11 +225,11 @@ def _restore(variable: Variable, users: Collection[str]) -> None:
     """A container changes in place, since a default argument or another name may hold it too."""
     module = sys.modules[variable.module]
     owner = attrgetter(variable.owner)(module) if variable.owner else module
-    present = vars(owner).get(variable.name)
+    present: Any = vars(owner).get(variable.name)
     with suppress(Exception):  # What cannot be pickled here is not what was pickled there.
         if _Pickler(users).dumps(present) == variable.pickled and variable.name in vars(owner):
             return
-    value = pickle.loads(variable.pickled)
+    value: Any = pickle.loads(variable.pickled)
     if value is present:
         return
     if type(value) is type(present) and isinstance(present, list):

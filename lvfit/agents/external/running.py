@@ -31,7 +31,7 @@ def run_outside(
     """`models` has one simulator for all of the run `numbers`, or one for each."""
     steps = int(columns.recorded[-1])
     species = models[0].species
-    layouts = set()
+    layouts: set[frozenset[str]] = set()
 
     def work(row: int) -> None:
         model = models[row % len(models)]
