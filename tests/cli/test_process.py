@@ -144,7 +144,7 @@ class Equations(lvfit.Equations):
         }
 
 agents, equations = Agents(), Equations()
-for SETTINGS["rate"] in (2, 5, 5):
+for SETTINGS["rate"] in (2, 5, 5, 5):
     before = lvfit.compilations()
     print(int(lvfit.simulate(agents, 3)["prey"][0, -1]), round(equations.equilibrium()[1]))
 print(lvfit.compilations() == before)
@@ -154,4 +154,4 @@ print(lvfit.compilations() == before)
 @pytest.mark.slow
 def test_compiled_models_see_a_variable_that_has_changed():
     printed = subprocess.check_output([sys.executable, "-c", CHANGING], text=True)
-    assert printed.split() == ["7", "2", "16", "5", "16", "5", "True"]
+    assert printed.split() == ["7", "2", *["16", "5"] * 3, "True"]
