@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from lvfit.core.errors import InputError
 from lvfit.core.files import existing_file
+from lvfit.series.missing import Missing
 from lvfit.series.pieces import MANIFEST, read_sweep
 from lvfit.series.read import open_netcdf, read_series
-from lvfit.series.tables.table import Column
+from lvfit.series.tables.table import Column, Columns
 
 if TYPE_CHECKING:
     from lvfit.equations.model import Equations
@@ -19,17 +20,18 @@ if TYPE_CHECKING:
 def read(
     source: Any,
     *,
-    time: Column | None = None,
+    time: Columns | None = None,
     prey: Column | None = None,
     predator: Column | None = None,
     species: Mapping[str, Column] | Sequence[str] | None = None,
-    run: Column | None = None,
+    run: Columns | None = None,
     count: Column | None = None,
     where: Mapping[Any, Any] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
     time_format: str | None = None,
+    missing: Missing = None,
     keep: Sequence[str] = (),
     equations: "type[Equations] | None" = None,
 ) -> Any:
@@ -39,6 +41,10 @@ def read(
     no option. `species` adds further ones, as in `{"top": "otter"}`, or lists the columns of all.
     In a long table those are species' labels, and `count` is the column of counts. "none" says
     that a species was not counted. `where={"column": value}` keeps the rows that match.
+
+    `time=["year", "week"]` joins a year to its season, quarter, month, week or day, and
+    `run=["site", "seed"]` gives a run for each combination. `missing` is a code for a missing
+    value, such as -9999, or a list of them; "none" says that values which look like codes are real.
 
     A list of tables with one header gives a run for each. `keep` names columns for a fit's drivers
     that would be left out, as constant or as text. They also tell runs apart where times repeat.
@@ -76,5 +82,6 @@ def read(
         decimal=decimal,
         date_order=date_order,
         time_format=time_format,
+        missing=missing,
         keep=keep,
     )

@@ -137,6 +137,7 @@ def fit(
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
     time_format: o.TimeFormat = None,
+    missing: o.Missing = None,
     trials: Annotated[
         Path | None, Option(help="Also fit the feeding trials in this file, in the series' units.")
     ] = None,
@@ -144,6 +145,9 @@ def fit(
     eaten: o.Eaten = None,
     predators: o.Predators = None,
     duration: o.Duration = None,
+    sample_size: o.SampleSize = None,
+    se: o.Se = None,
+    sd: o.Sd = None,
     replaced: o.Replaced = False,
     depleted: o.Depleted = False,
     bootstrap: Bootstrap = 0,
@@ -177,7 +181,11 @@ def fit(
     drivers = _design(fix, kill_rate_per, **drivers, removed=removed, kill_rate=kill_rate)
     layout: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "date_order": date_order}
     layout |= {"time": time, "prey": prey, "predator": predator, "run": run, "count": count}
-    layout |= {"time_format": time_format, "species": o.pairs("--species", species)}
+    layout |= {
+        "time_format": time_format,
+        "missing": missing,
+        "species": o.pairs("--species", species),
+    }
     layout |= {"expected": equations.species, "keep": _columns(equations, drivers)}
     series, others = _series(files, where, **layout), held_out and _series(held_out, None, **layout)
     design: dict[str, Any] = {
@@ -185,6 +193,9 @@ def fit(
         "eaten": eaten,
         "predators": predators,
         "duration": duration,
+        "sample_size": sample_size,
+        "se": se,
+        "sd": sd,
         "replaced": o.replacement(replaced, depleted),
     }
     if trials is None and any(value is not None for value in design.values()):
@@ -200,7 +211,7 @@ def fit(
         "drop_zeros": drop_zeros,
         "kills": kills,
         "assume_form": assume_form,
-        "trials": trials and lvfit.read_trials(trials, decimal=decimal, **design),
+        "trials": trials and lvfit.read_trials(trials, decimal=decimal, missing=missing, **design),
     }
     result = lvfit.fit(equations, series, method=method, **chosen)
     draw(plot, "fit", result)
@@ -223,6 +234,9 @@ def response(
     eaten: o.Eaten = None,
     predators: o.Predators = None,
     duration: o.Duration = None,
+    sample_size: o.SampleSize = None,
+    se: o.Se = None,
+    sd: o.Sd = None,
     replaced: o.Replaced = False,
     depleted: o.Depleted = False,
     form: Annotated[
@@ -248,6 +262,7 @@ def response(
     where: o.Where = None,
     sheet: o.Sheet = None,
     decimal: o.Decimal = None,
+    missing: o.Missing = None,
     settings: o.Settings = None,
     bootstrap: Bootstrap = 0,
     posterior: Posterior = False,
@@ -275,8 +290,11 @@ def response(
     if form == "all" and (out or bootstrap or posterior or group):
         raise InputError("--out, --group, --bootstrap and --posterior need one --form")
     if source in AGENT_MODELS or loading.is_file(source):
-        if offered or eaten or group or where:
-            raise InputError("--offered, --eaten, --group and --where are for a file of trials")
+        if offered or eaten or group or where or sample_size or se or sd or missing:
+            raise InputError(
+                "--offered, --eaten, --sample-size, --se, --sd, --missing, --group and --where are "
+                "for a file of trials"
+            )
         data, design = (
             loading.agent_model(source, settings),
             {
@@ -306,7 +324,11 @@ def response(
             "eaten": eaten,
             "predators": predators,
             "duration": duration,
+            "sample_size": sample_size,
+            "se": se,
+            "sd": sd,
             "group": group,
+            "missing": missing,
         }
         data, design = (
             lvfit.read_trials(
@@ -356,6 +378,7 @@ def compare(
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
     time_format: o.TimeFormat = None,
+    missing: o.Missing = None,
     seed: o.Seed = 0,
     plot: o.Plot = None,
     as_json: o.Json = False,
@@ -373,7 +396,11 @@ def compare(
     ]
     layout: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "date_order": date_order}
     layout |= {"time": time, "prey": prey, "predator": predator, "run": run, "count": count}
-    layout |= {"time_format": time_format, "species": o.pairs("--species", species)}
+    layout |= {
+        "time_format": time_format,
+        "missing": missing,
+        "species": o.pairs("--species", species),
+    }
     drivers: dict[str, Any] = {
         "effect": effect,
         "differ": differ,

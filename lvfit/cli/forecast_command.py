@@ -16,44 +16,35 @@ from lvfit.core.text import number, table
 MOST_TIMES = 100_000
 
 
-def _from_file(path: Path, fit: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-    """The times, covariates and removals of a table whose columns are named as in the data."""
+def _times_until(until: str, last: float, fit: Any) -> Any:
+    """Times in steps like the data's. `until` is a number, a year or a date."""
     import numpy as np
 
-    from lvfit.series.tables.layout import open_table
-    from lvfit.series.variables import matching, titles_of
+    from lvfit.series.clock import Clock
+    from lvfit.series.dates import Times
 
-    sheet = open_table(path, fit.columns)
-
-    def column(name: str) -> int | None:
-        found = matching(name, sheet.names)
-        return sheet.named(found[0] if len(found) == 1 else name) if found else None
-
-    covariates = {
-        name: sheet.numbers(at) if sheet.is_numeric(at) else sheet.labels(at)
-        for name in fit.equations.covariates
-        if (at := column(name)) is not None
-    }
-    removed = {
-        species: np.nan_to_num(sheet.numbers(at))
-        for species, name in fit.options.removed.items()
-        if (at := column(name)) is not None
-    }
-    used = [column(name) for name in fit.columns if name != "time"]
-    time = column(titles_of(fit.series).get("time", "time"))
-    others = [at for at, name in enumerate(sheet.names) if name and at not in used]
-    time = sheet.for_role("time", None, others) if time is None else time
-    if unused := [at for at in others if at != time]:
-        raise InputError(
-            f"{sheet.source}: the fit does not use {sheet.numbered(unused, ' and ')}; it takes "
-            f"{', '.join(['the time', *fit.columns])}"
-        )
-    return sheet.numbers(time), covariates, removed
+    clock = Clock.of(fit.series)
+    if isinstance(given := o.number_or_text(until), str):
+        end = clock.times([given])[0]
+    else:
+        end = clock.future(Times(np.array([float(given)]), None))[0]
+    step, count = clock.steps(last, fit.data.spacing, end)
+    if not count >= 1:
+        shown = clock.labels(np.array([last]))[0] if clock.origin else number(last, 8)
+        raise InputError(f"--until must be at least one step after the last count, at {shown}")
+    count = whole("the number of times from the last count to --until", count, 1, MOST_TIMES)
+    return last + step * np.arange(1, count + 1)
 
 
 def forecast(
     file: Annotated[Path, Argument(metavar="FIT", help="A fit that was saved with --out.")],
-    until: Annotated[float | None, Option(help="The last time, in steps like the data's.")] = None,
+    until: Annotated[
+        str | None,
+        Option(
+            metavar="TIME",
+            help="The last time, in steps like the data's. For dated data, a year or YYYY-MM-DD.",
+        ),
+    ] = None,
     scenario: Annotated[
         Path | None, Option(help="A table of future times, with covariates and removals.")
     ] = None,
@@ -70,6 +61,12 @@ def forecast(
     run: Annotated[str | None, Option(help="The run to go on from. By default the first.")] = None,
     model: Annotated[str | None, Option(help="file.py:Class, for equations of your own.")] = None,
     draws: Annotated[int, Option(help="Number of simulated futures.")] = 1000,
+    time: o.Time = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    time_format: o.TimeFormat = None,
+    missing: o.Missing = None,
     seed: o.Seed = 0,
     plot: o.Plot = None,
     as_json: o.Json = False,
@@ -78,9 +75,12 @@ def forecast(
 
     Example: lvfit forecast fit.nc --until 2040 --covariate winter=0 --removed prey=50
     """
-    import numpy as np
-
-    from lvfit.series.variables import Vocabulary
+    from lvfit.series.clock import Clock
+    from lvfit.series.missing import Codes
+    from lvfit.series.scenario import Scenario, scenario_from
+    from lvfit.series.tables.columns import Choices
+    from lvfit.series.tables.layout import open_table
+    from lvfit.series.variables import Vocabulary, titles_of
 
     plot, fit = (
         figure_path(plot),
@@ -94,33 +94,46 @@ def forecast(
     start = runs.get(run or next(iter(runs)))
     if start is None:
         raise InputError(f"run {run!r} is not among the fitted runs")
-    covariates: dict[str, Any]
-    taken: dict[str, Any]
-    if until is not None:
-        count = np.floor((until - start.time[-1]) / fit.data.spacing + 1e-9)
-        count = whole("the number of times from the last count to --until", count, 1, MOST_TIMES)
-        times, covariates, taken = (
-            start.time[-1] + fit.data.spacing * np.arange(1, count + 1),
+    if scenario is None:
+        if time or sheet or decimal or date_order or time_format or missing:
+            raise InputError("options for reading a table need --scenario FILE")
+        plan = Scenario(_times_until(str(until), start.time[-1], fit), {}, {})
+    else:
+        choices = Choices(
             {},
-            {},
+            time=tuple(time or ()),
+            date_order=date_order,
+            time_format=time_format,
+            keep=tuple(fit.columns),
+            missing=Codes.of(missing),
         )
-    elif scenario is not None:
-        times, covariates, taken = _from_file(scenario, fit)
+        titles = [*fit.columns, *choices.time, titles_of(fit.series).get("time")]
+        rows = open_table(scenario, titles, sheet, decimal)
+        drivers = list(fit.equations.covariates)
+        plan = scenario_from(rows, fit.series, drivers, fit.options.removed, choices)
+    held = o.pairs("--covariate", covariate)
+    taken = o.values("--removed", removed)
+    if twice := (set(held) & set(plan.covariates)) | (set(taken) & set(plan.removed)):
+        raise InputError(f"{twice.pop()} is given both in the scenario and as an option")
     found = fit.forecast(
-        times,
+        plan.times,
         run=start.label,
-        covariates=covariates | o.pairs("--covariate", covariate),
-        removed=taken | o.values("--removed", removed),
+        covariates=plan.covariates | held,
+        removed=plan.removed | taken,
         extinct_below=o.values("--extinct-below", extinct_below),
         draws=draws,
         seed=seed,
     )
     draw(plot, "forecast", fit, found)
     words, notes = Vocabulary(fit.series), json.loads(found.attrs["notes"])
-    columns = [["time", *(number(time, 8) for time in times)]]
+    columns = [["time", *(number(one, 8) for one in plan.times)]]
+    fields: dict[str, Any] = {str(name): one.values for name, one in found.variables.items()}
+    if (clock := Clock.of(fit.series)).origin:
+        fields["date"] = clock.labels(plan.times)
+        columns = [["date", *fields["date"]]]
     for name in fit.data.species:
         ends = zip(*(found[name + end].values for end in ("", "_lower", "_upper")), strict=True)
         columns.append([words.label(name), *(str(lvfit.Estimate(*one)) for one in ends)])
         columns.append(["extinct", *(f"{risk:.1%}" for risk in found[f"{name}_extinct"].values)])
     text = "\n".join([table(list(zip(*columns, strict=True))), *(f"- {note}" for note in notes)])
-    show({str(n): v.values for n, v in found.variables.items()} | {"notes": notes}, as_json, text)
+    show(fields | {"notes": notes}, as_json, text)

@@ -1,9 +1,11 @@
 """The `lvfit` command: its subcommands and its exit statuses."""
 
 import sys
-from typing import Annotated, NoReturn
+from collections import Counter
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from lvfit.cli import (
     agent_commands,
@@ -17,6 +19,19 @@ from lvfit.cli import (
 from lvfit.cli.output import report_failure
 from lvfit.core.errors import ComputationError, InputError
 from lvfit.core.version import __version__
+
+
+class Command(TyperCommand):
+    """Refuses a second value for an option that takes one. By default the last would win."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            is_single = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
+            if is_single and times > 1:
+                raise InputError(f"{option.opts[0]} takes one value, but is given {times} times")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     add_completion=False,
@@ -42,7 +57,7 @@ for command in (
     agent_commands.check,
     equation_commands.models,
 ):
-    app.command(context_settings={"help_option_names": ["--help", "-h"]})(command)
+    app.command(cls=Command, context_settings={"help_option_names": ["--help", "-h"]})(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -53,7 +53,11 @@ Workers = Annotated[int | None, Option(help="Threads or processes. By default on
 Between = Annotated[str | None, Option(metavar="LOW,HIGH", help="The range to search.")]
 
 Time = Annotated[
-    str | None, Option(help="The time column, by name or number; or none, for a step a row.")
+    list[str] | None,
+    Option(
+        help="The time column, by name or number; or none, for a step a row. Repeat it for a year "
+        "with its season, quarter, month, week or day."
+    ),
 ]
 Prey = Annotated[
     str | None, Option(help="The prey's column, or its label in a long table, or none.")
@@ -65,7 +69,18 @@ Species = Annotated[
     list[str] | None,
     Option(metavar="NAME=COLUMN", help="The column of a further species; can repeat."),
 ]
-Run = Annotated[str | None, Option(help="The column that tells replicates apart.")]
+Run = Annotated[
+    list[str] | None,
+    Option(help="The column that tells replicates apart; can repeat, for each combination."),
+]
+Missing = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CODE",
+        help="A code for a missing value, such as -9999; can repeat. Or none, if values that look "
+        "like codes are real.",
+    ),
+]
 Count = Annotated[str | None, Option(help="The column of counts in a long table.")]
 Where = Annotated[
     list[str] | None, Option(metavar="COLUMN=VALUE", help="Keep only these rows; can repeat.")
@@ -128,6 +143,11 @@ Duration = Annotated[
     str | None,
     Option(metavar="COLUMN|NUMBER", help="Trials: their length, which sets the time unit."),
 ]
+SampleSize = Annotated[
+    str | None, Option(metavar="COLUMN|NUMBER", help="Trials as means: how many are behind each.")
+]
+Se = Annotated[str | None, Option(help="Trials as means: the column of standard errors.")]
+Sd = Annotated[str | None, Option(help="Trials as means: the column of standard deviations.")]
 Replaced = Annotated[bool, Option("--replaced", help="Trials: eaten prey were replaced.")]
 Depleted = Annotated[bool, Option("--depleted", help="Trials: eaten prey were not replaced.")]
 

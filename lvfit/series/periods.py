@@ -65,6 +65,7 @@ class Swing(NamedTuple):
 
 
 def _logs(values: np.ndarray) -> np.ndarray:
+    values = values.clip(0)  # Normal error can take a count below zero.
     return np.log(values + 0.01 * values.mean())
 
 

@@ -14,12 +14,13 @@ from lvfit.core.errors import InputError, choose
 from lvfit.core.files import PathLike, existing_file
 from lvfit.core.text import listing
 from lvfit.series import schema
+from lvfit.series.missing import Codes, Missing, checked, without_codes
 from lvfit.series.pieces import MANIFEST, read_sweep
 from lvfit.series.tables.columns import Choices, is_none
 from lvfit.series.tables.layout import FILE, open_table, stacked
 from lvfit.series.tables.numerals import to_number
 from lvfit.series.tables.reshape import series_from
-from lvfit.series.tables.table import Column
+from lvfit.series.tables.table import Column, Columns, as_columns
 from lvfit.series.variables import titles_of
 
 STUDY_RUNS = "runs.nc"
@@ -125,17 +126,18 @@ def read_series(
     source: Any,
     expected: Sequence[str] | None = None,
     *,
-    time: Column | None = None,
+    time: Columns | None = None,
     prey: Column | None = None,
     predator: Column | None = None,
     species: Mapping[str, Column] | Sequence[str] | None = None,
-    run: Column | None = None,
+    run: Columns | None = None,
     count: Column | None = None,
     where: Mapping[Any, Any] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
     time_format: str | None = None,
+    missing: Missing = None,
     keep: Sequence[str] = (),
 ) -> xr.Dataset:
     """`lvfit.read` for a series. `expected` holds the species of the equations to be fitted."""
@@ -158,18 +160,26 @@ def read_series(
             source = open_netcdf(path / STUDY_RUNS)
         elif path.suffix.lower() in (".nc", ".nc4"):
             source = open_netcdf(path)
+    codes = Codes.of(missing)
+    times = as_columns(time)
+    keys = as_columns(run)
+    keep = (keep,) if isinstance(keep, str) else tuple(keep)
     if isinstance(source, xr.Dataset):
-        series = _from_dataset(source, roles | {"time": time, "run": run})
+        if len(times) > 1 or len(keys) > 1:
+            raise InputError("several columns for `time=` or `run=` need a table, not a Dataset")
+        axes = {"time": next(iter(times), None), "run": next(iter(keys), None)}
+        series = without_codes(_from_dataset(source, roles | axes), codes)
     else:
-        asked, several = (time, run, count, *roles.values()), _are_files(source)
+        asked, several = (*times, *keys, count, *roles.values()), _are_files(source)
         tables = [
             open_table(one, asked, sheet, decimal) for one in (source if several else [source])
         ]
-        keep = (*([keep] if isinstance(keep, str) else keep), *[FILE] * several)
-        choices = Choices(roles, time, run, count, date_order, time_format, keep)
+        kept = (*keep, FILE) if several else keep
+        choices = Choices(roles, times, keys, count, date_order, time_format, kept, codes)
         series = series_from((stacked(tables) if several else tables[0]).where(where), choices)
         where = None
-    return _selected(schema.validated(_as_species(series, expected or ())), where or {})
+    series = _selected(schema.validated(_as_species(series, expected or ())), where or {})
+    return checked(series, codes, keep)
 
 
 def from_arrays(

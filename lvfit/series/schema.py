@@ -176,14 +176,33 @@ def validated(series: xr.Dataset) -> xr.Dataset:
         )
     if series["time"].dtype.kind == "M":
         times = from_dates(pd.Series(series["time"].values))
-        series = series.assign_coords(time=(along, times.values)).assign_attrs(time_unit=times.unit)
+        series = series.assign_coords(time=(along, times.values)).assign_attrs(times.attributes)
     _check_times(series)
     for name in (name for name in (*species, *tallies_of(species)) if name in series):
         values = series[name].values
         if values.dtype.kind not in "iuf":
             raise InputError(f"{name} must hold numbers")
-        if (faulty := (values < 0) | np.isinf(values)).any():
-            time = series["time"].values[np.unravel_index(faulty.argmax(), values.shape)[-1]]
-            fault = "negative" if (values < 0).any() else "infinite"
+        # Normal error can take a count below zero. Whatever cannot allow for that refuses it.
+        faulty = np.isinf(values) if name in species else np.isinf(values) | (values < 0)
+        if faulty.any():
+            fault = "infinite" if np.isinf(values).any() else "negative"
+            time = _first_time(series, faulty)
             raise InputError(f"{name} is {fault} at time {time:g}; use NaN for what is unknown")
     return series
+
+
+def _first_time(series: xr.Dataset, marked: np.ndarray) -> float:
+    return series["time"].values[np.unravel_index(marked.argmax(), marked.shape)[-1]]
+
+
+def refuse_negative(series: xr.Dataset, names: Sequence[str] | None = None) -> None:
+    """Raise `InputError` if any of these variables, by default the species, is below zero."""
+    for name in (name for name in names or species_of(series) if name in series):
+        values = series[name].values
+        if (faulty := values < 0).any():
+            raise InputError(
+                f"{name} is negative ({values[faulty][0]:g}) at time "
+                f"{_first_time(series, faulty):g}, which only a fit with "
+                '`method="trajectory"` and `noise="normal"` allows; otherwise correct it, or name '
+                "it with `missing=` if it is a code for a missing value"
+            )

@@ -104,6 +104,7 @@ def summarise(series: xr.Dataset) -> Summary:
     The last two are those of the first two species.
     """
     series = schema.validated(series)
+    schema.refuse_negative(series)
     return Summary(
         run_statistics(series), series.attrs.get("time_unit", "time unit"), Vocabulary(series)
     )

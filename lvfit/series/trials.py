@@ -1,8 +1,9 @@
 """Feeding trials: how many prey were offered and eaten, by how many predators, in what time."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ import pandas as pd
 from lvfit.core.errors import InputError
 from lvfit.core.parameters import Parameter
 from lvfit.core.text import listing
+from lvfit.series import trial_means
+from lvfit.series.missing import Codes, Missing
 from lvfit.series.tables import names
 from lvfit.series.tables.layout import open_table
-from lvfit.series.tables.numerals import to_number
+from lvfit.series.tables.numerals import to_number, without_rounding_error
 from lvfit.series.tables.rows import without_remarks
 from lvfit.series.tables.table import Column, Table
 
@@ -78,13 +81,60 @@ def _predators(table: Table, unused: list[int]) -> int | float:
     return 1.0 if found is None else found
 
 
+def _sources_of_means(table: Table, sources: Mapping[str, int | float]) -> dict[str, int | float]:
+    """The mean, its spread and its number of trials, if the table has means."""
+    used = [source for source in sources.values() if isinstance(source, int)]
+    unused = [c for c in table.frame if c not in used and table.is_numeric(c)]
+
+    def only(role: str, fits: Callable[[str], bool]) -> dict[str, int | float]:
+        candidates = [column for column in unused if fits(table.full_name(column))]
+        if role in sources or not candidates:
+            return {}
+        if len(candidates) > 1:
+            raise InputError(
+                f"{table.source}: the {role} column is ambiguous, since it could be "
+                f"{table.numbered(candidates)}; name it with `{role}=`"
+            )
+        return {role: candidates[0]}
+
+    eaten = sources.get("eaten", table.choice("eaten", unused)[0])
+    is_mean = eaten is not None and trial_means.is_mean(table.full_name(int(eaten)))
+    has_mean = any(trial_means.is_mean(table.full_name(column)) for column in unused)
+    is_asked = bool({"se", "sd", "sample_size"} & set(sources))
+    if eaten is not None and has_mean and not is_mean and not is_asked:
+        return {}  # Single trials, with their summary beside them.
+    found = only("eaten", trial_means.is_mean)
+    if not {"se", "sd"} & set(sources):
+        found |= only("se", partial(trial_means.is_spread, kind="se")) or only(
+            "sd", partial(trial_means.is_spread, kind="sd")
+        )
+    if not (found or is_mean or is_asked):
+        return {}
+    found |= only("sample_size", trial_means.is_sample_size)
+    known = {**sources, **found}
+    if "sample_size" not in known:
+        raise InputError(
+            f"{table.source} seems to hold means; name the column with the number of trials behind "
+            "each, or give one number for all, with `sample_size=`"
+        )
+    is_single = isinstance(known["sample_size"], float) and known["sample_size"] == 1
+    if not {"se", "sd"} & set(known) and not is_single:
+        raise InputError(
+            f"{table.source}: means need their standard error or deviation; name its column with "
+            "`se=` or `sd=`"
+        )
+    return found
+
+
 def _sources(table: Table, given: Mapping[str, Any], group: Any) -> dict[str, int | float]:
     """For each role, a column's position as an int, or one value for all trials as a float."""
     sources: dict[str, int | float] = {}
     for role, wanted in given.items():
-        constant = _constant(table, role, wanted) if role in ("predators", "duration") else None
+        may_be_constant = role in ("predators", "duration", "sample_size")
+        constant = _constant(table, role, wanted) if may_be_constant else None
         if wanted is not None:
             sources[role] = table.named(wanted) if constant is None else constant
+    sources |= _sources_of_means(table, sources)
     grouping = None if group is None else table.named(group)
     for role in (
         role for role in ("eaten", "offered", "duration", "predators") if role not in sources
@@ -105,8 +155,8 @@ def _check(table: Table, values: Mapping[str, np.ndarray], replaced: bool) -> No
     faults = {
         "more were eaten ({eaten:g}) than offered ({offered:g}); correct the row, or give "
         "`replaced=True` if eaten prey were replaced": (eaten > offered) & (not replaced),
-        "{eaten:g} eaten is not a whole number; give each trial's own count, "
-        "not a mean or a rate": eaten % 1 > 0,
+        "{eaten:g} eaten is not a whole number; give each trial's own count, or for a "
+        "mean also `sample_size=` and `se=`": (eaten % 1 > 0) & ("sample_size" not in values),
         "{offered:g} offered is not a whole number; without replacement, give the number of prey "
         "in the trial, not a density": (offered % 1 > 0) & (not replaced),
         "prey were eaten with no prey, predators or time; correct the row": (eaten > 0)
@@ -118,6 +168,18 @@ def _check(table: Table, values: Mapping[str, np.ndarray], replaced: bool) -> No
             raise table.fault(at, message.format(eaten=eaten[at], offered=offered[at]))
 
 
+def _from_means(table: Table, means: Trials, values: Mapping[str, np.ndarray]) -> Trials:
+    size = values["sample_size"]
+    sd = values["se"] * np.sqrt(size) if "se" in values else values.get("sd", np.zeros(len(size)))
+    most = np.full(len(size), np.inf) if means.replaced else means.offered
+    rows, eaten = trial_means.trials_behind(table, trial_means.Means(means.eaten, size, sd, most))
+    note = (
+        f"Rebuilt the {len(rows):,} trials as whole counts with these means and spreads. The "
+        "log-likelihood and a figure's points are those of the rebuilt counts."
+    )
+    return replace(means[rows], eaten=eaten, notes=[*means.notes, note])
+
+
 def read_trials(
     source: Any,
     *,
@@ -126,48 +188,62 @@ def read_trials(
     eaten: Column | None = None,
     predators: str | float | None = None,
     duration: str | float | None = None,
+    sample_size: str | float | None = None,
+    se: Column | None = None,
+    sd: Column | None = None,
     group: Column | None = None,
     where: Mapping[Any, Any] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    missing: Missing = None,
 ) -> Trials:
     """Trials from a file, DataFrame or dict of arrays.
 
     `replaced` says whether eaten prey were replaced during a trial, which no file records.
     `predators` and `duration` are a column's name, or one number for all trials. Predators
-    default to 1. `group` names a column of treatments to compare.
+    default to 1. `group` names a column of treatments to compare. `missing` holds any codes for
+    a missing value.
+
+    Where `eaten` is a mean, `sample_size` is the number of trials behind it, as a column's name or
+    one number, and `se` or `sd` is the column of its standard error or of the trials' standard
+    deviation. Each mean then becomes that many whole counts with the same mean and spread.
     """
     if not isinstance(replaced, bool):
         raise InputError(
             "say whether eaten prey were replaced: give `replaced=True` or `replaced=False`"
         )
-    table = open_table(source, (offered, eaten, predators, duration, group), sheet, decimal).where(
-        where
-    )
+    if se is not None and sd is not None:
+        raise InputError("give `se=` or `sd=`, not both")
     given = dict(zip(COLUMNS, (offered, eaten, predators, duration), strict=True))
+    given |= {"sample_size": sample_size, "se": se, "sd": sd}
+    table = open_table(source, (*given.values(), group), sheet, decimal).where(where)
+    codes = Codes.of(missing)
+    grouping = None if group is None else table.named(group)
+    table = table.without_codes(codes, [c for c in table.frame if c != grouping])
     sources = _sources(table, given, group)
     table = without_remarks(table, [], [int(sources["offered"]), int(sources["eaten"])])
     values, said = {}, []
-    for role in COLUMNS:
+    for role in (role for role in given if role in sources):
         source = sources[role]
         if isinstance(source, int):
-            values[role] = table.counts(source)
+            table.counts(source)
+            values[role] = without_rounding_error(table.measurements(source, codes, True))
             said.append(f"{role} from {table.label(source)}")
         else:
             values[role] = np.full(len(table.frame), source)
             said.append(f"{role} {source:g}")
     used = [source for source in sources.values() if isinstance(source, int)]
     if len(set(used)) < len(used):
-        raise InputError(
-            f"{table.source}: offered, eaten, predators and duration need different columns"
-        )
+        raise InputError(f"{table.source}: {listing(list(values))} need different columns")
     _check(table, values, replaced)
 
     exposure = values["offered"] * values["predators"] * values["duration"]
     usable = (exposure > 0) & np.isfinite(values["eaten"])
     table = table.keeping(usable, "a value is missing, or there were no prey, predators or time")
+    values = {role: column[usable] for role, column in values.items()}
+    what = "means" if "sample_size" in values else "trials"
     notes = [
-        f"Read {len(table.frame):,} trials from {table.source}: {', '.join(said)}.",
+        f"Read {len(table.frame):,} {what} from {table.source}: {', '.join(said)}.",
         *table.notes,
     ]
     groups = None if group is None else table.identities(table.named(group), "group").astype(str)
@@ -180,9 +256,6 @@ def read_trials(
             )
     used += [] if group is None else [table.named(group)]
     notes += table.columns_left_out([c for c in table.frame if c not in used], "not asked for")
-    return Trials(
-        **{role: values[role][usable] for role in COLUMNS},
-        replaced=replaced,
-        groups=groups,
-        notes=notes,
-    )
+    columns = {role: values[role] for role in COLUMNS}
+    trials = Trials(**columns, replaced=replaced, groups=groups, notes=notes)
+    return _from_means(table, trials, values) if "sample_size" in values else trials

@@ -3,6 +3,7 @@
 import io
 import re
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -10,7 +11,7 @@ import xarray as xr
 from lvfit.core.errors import InputError
 from lvfit.core.files import PathLike, atomically, output_file
 from lvfit.series import schema
-from lvfit.series.tables.reshape import SPECIES_COUNT
+from lvfit.series.tables.reshape import SPECIES_COUNT, TIME_ORIGIN
 
 SUFFIXES = (".nc", ".csv")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -62,7 +63,9 @@ def _rows(series: xr.Dataset) -> pd.DataFrame:
     texts = frame.select_dtypes(["object", "string"])
     frame = frame.assign(**{name: frame[name].map(schema.escaped) for name in texts})
     others = [name for name in frame if name not in (*schema.DIMS, *timed)]
-    stamps = {} if species == schema.SPECIES else {SPECIES_COUNT: len(species)}
+    stamps: dict[str, Any] = {} if species == schema.SPECIES else {SPECIES_COUNT: len(species)}
+    if TIME_ORIGIN in series.attrs:
+        stamps[TIME_ORIGIN] = series.attrs[TIME_ORIGIN]
     return frame[[*schema.DIMS, *timed, *others]].assign(
         **stamps, format_version=schema.FORMAT_VERSION
     )

@@ -150,6 +150,10 @@ def test_response_from_a_file_and_from_a_model(cli, tmp_path):
         ("response data.csv --offered hare --eaten lynx --duration 1", "--replaced or --depleted"),
         ("sweep steppe --out grid", "at least one parameter"),
         ("animate steppe --out film.mp4", ".gif"),
+        ("fit data.csv --prey hare --prey=lynx", "--prey takes one value, but is given 2 times"),
+        ("simulate steppe --seed 1 --json --json --seed 2", "--seed takes one value"),
+        ("fit data.csv --time year --time none", "not both"),
+        ("fit data.csv --missing -9 --missing 5 --missing 6 --missing 4 --missing 2", "too few"),
         ("frobnicate", "No such command"),
     ],
 )

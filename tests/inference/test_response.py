@@ -91,3 +91,43 @@ def test_trials_on_agents_recover_the_true_response_beside_free_runs():
         lvfit.feeding_trials(lvfit.WellMixed(), predators=3, replaced=False, replicates=40)
     )
     assert [depleted.values["a"], depleted.values["h"]] == pytest.approx([0.32, 0.0174], rel=0.05)
+
+
+def test_counts_with_rounding_error_are_whole():
+    shares = {"offered": [25, 50, 100], "eaten": [0.56 * 25, 0.28 * 50, 0.28 * 100]}
+    assert lvfit.read_trials(shares, duration=1, replaced=False).eaten.tolist() == [14, 14, 28]
+
+
+def summarised(trials, **statistics):
+    return trials.groupby("offered")["eaten"].agg(**statistics).round(2).reset_index()
+
+
+@pytest.mark.parametrize(
+    ("statistics", "options"),
+    [
+        ({"eaten_mean": "mean", "eaten_se": "sem", "n": "size"}, {}),
+        ({"Mean": "mean", "SD": "std"}, {"sample_size": 10}),
+        ({"y": "mean", "e": "sem", "k": "size"}, {"eaten": "y", "se": "e", "sample_size": "k"}),
+    ],
+)
+def test_means_give_the_fit_of_the_trials_behind_them(statistics, options):
+    trials = made_up(np.random.default_rng(1), precision=6)
+    means = summarised(trials, **statistics)
+    for noise, tolerance in (("binomial", 1e-3), (None, 0.1)):
+        design = {"duration": 1, "replaced": False, "noise": noise}
+        found = lvfit.response(means, **design, **options).to_pandas()
+        np.testing.assert_allclose(found, lvfit.response(trials, **design).to_pandas(), tolerance)
+
+
+@pytest.mark.parametrize(
+    ("statistics", "cause"),
+    [
+        ({"eaten": "median", "se": "sem"}, "`sample_size=`"),
+        ({"mean_eaten": "mean", "n": "size"}, "`se=` or `sd=`"),
+        ({"mean": "mean", "se": "std", "n": "size"}, "cannot have a standard deviation"),
+    ],
+)
+def test_means_need_their_number_and_a_possible_spread(statistics, cause):
+    means = summarised(made_up(np.random.default_rng(1), precision=6), **statistics)
+    with pytest.raises(InputError, match=cause):
+        lvfit.read_trials(means, duration=1, replaced=False)

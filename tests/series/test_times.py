@@ -8,6 +8,10 @@ MONTHS = pd.date_range("1999-07-01", periods=30, freq="MS")
 WEEKS = pd.date_range("2019-11-04", periods=30, freq="7D")
 
 
+def days(date):
+    return (pd.Timestamp(date) - pd.Timestamp("1970-01-01")).total_seconds() / 86_400
+
+
 @pytest.fixture
 def times(read):
     def of(cells, name="time", **options):
@@ -60,7 +64,7 @@ def test_other_codes_are_a_question_that_the_format_settles(times, layout):
     cells = WEEKS.strftime(layout)
     with pytest.raises(InputError, match=f'`time_format="{layout}"`'):
         times(cells)
-    assert times(cells, time_format=layout).tolist() == list(range(0, 210, 7))
+    assert times(cells, time_format=layout).tolist() == [days(week) for week in WEEKS]
 
 
 def test_numbers_stay_numbers(times):
@@ -80,23 +84,24 @@ def test_a_month_with_a_small_number_is_a_question(times):
     cells = ["Jan-05", "Jan-12", "Feb-02"]
     with pytest.raises(InputError, match="a year or a day"):
         times(cells)
-    assert times(cells, time_format="%b-%d").tolist() == [0, 7, 28]
+    assert np.diff(times(cells, time_format="%b-%d")).tolist() == [7, 21]
 
 
 def test_two_digit_years_stay_together(times):
-    assert times([f"15/01/{year}" for year in (66, 68, 70)]).tolist() == [1966, 1968, 1970]
+    found = times([f"15/01/{year}" for year in (66, 68, 70)])
+    assert found.tolist() == [1966 + 14 / 365, 1968 + 14 / 366, 1970 + 14 / 365]
 
 
 def test_separate_columns_give_one_time(times):
     assert times(
         ["2020-01-01,06:00", "2020-01-01,18:00", "2020-01-02,6:00"], "date,time"
-    ).tolist() == [0, 0.5, 1]
+    ).tolist() == [days("2020-01-01") + day for day in (0.25, 0.75, 1.25)]
     assert times(["1990,Jan", "1990,Jul", "1991,Jan"], "year,month").tolist() == [
         1990,
         1990.5,
         1991,
     ]
-    assert times(["1990,1,1,0", "1990,1,1,12"], "year,month,day,hour").tolist() == [0, 0.5]
+    assert times(["1990,1,1,0", "1990,1,1,12"], "year,month,day,hour").tolist() == [7305, 7305.5]
 
 
 def test_rows_as_steps(read):

@@ -27,6 +27,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 UNCOMPUTED = "<formula>"
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 STORED_HEADER = re.compile(r"run,time,.*,format_version\r?\n")
+SPACED_DATE = re.compile(r'"?((\d\d? )?[^\W\d]{3,9}\.? (\d\d?, )?\d{4}|[\d/.-]{8,10} \d+:[\d:]+)"?')
 Rows = Iterable[tuple[int, list[str]]]
 
 
@@ -72,6 +73,9 @@ def _separator(text: str) -> str:
     """The one that gives rows as wide as a header, and then the most numbers."""
     if STORED_HEADER.match(text):
         return ","  # Whatever the labels hold.
+    lines = text[:10_000].splitlines()
+    if sum(bool(SPACED_DATE.fullmatch(line.strip())) for line in lines) >= len(lines) / 2:
+        return "\t"  # One column, whose spaces separate nothing.
 
     def merit(separator: str) -> tuple[bool, int]:
         rows = [row for _, row in islice(_split(text[:100_000], separator), 500)]

@@ -8,13 +8,16 @@ import numpy as np
 from lvfit.core.errors import InputError
 from lvfit.core.text import listing
 from lvfit.series import schema
+from lvfit.series.missing import Codes
 from lvfit.series.tables import names
+from lvfit.series.tables.numerals import looks_numeric, to_number
 from lvfit.series.tables.rows import DATE_LIKE
 from lvfit.series.tables.table import Column, Table, keyword
 from lvfit.series.tables.times import joined_columns
 from lvfit.series.variables import matching
 
 RESOURCES = {"grass", "food", "plant", "resource", "cumulative", "kill", *names.OTHER_QUANTITY}
+SPECIES_TITLES = names.word_set("specie sp spp taxon taxa")
 
 
 def is_none(wanted: Any) -> bool:
@@ -26,12 +29,13 @@ class Choices:
     """What the user has said. `species` has a column, a label, "none" or None for each."""
 
     species: dict[str, Column | None]
-    time: Column | None = None
-    run: Column | None = None
+    time: tuple[Column, ...] = ()
+    run: tuple[Column, ...] = ()
     count: Column | None = None
     date_order: str | None = None
     time_format: str | None = None
     keep: tuple[str, ...] = ()
+    missing: Codes = Codes()
 
     @property
     def counted(self) -> dict[str, Column | None]:
@@ -61,12 +65,24 @@ def _stem(name: str) -> set[str]:
     return names.letters(name) & names.ROLES["time"].keys
 
 
+def _named_columns(table: Table, role: str, wanted: tuple[Column, ...]) -> list[int]:
+    if not any(map(is_none, wanted)):
+        return list(dict.fromkeys(map(table.named, wanted)))
+    if not all(map(is_none, wanted)):
+        raise InputError(f"give {keyword(role)} either columns or none, not both")
+    return []
+
+
 def time_columns(table: Table, choices: Choices, free: list[int]) -> list[int]:
     """One column, or several that give one time together, or none if rows are steps."""
-    if choices.time is not None:
-        return [] if is_none(choices.time) else [table.named(choices.time)]
-    if joined := joined_columns(table):
+    if choices.time:
+        return _named_columns(table, "time", choices.time)
+    if joined := joined_columns(table, free):
         return joined
+    # A column that drives a parameter is the time only if no other can be.
+    unasked = [column for column in free if column not in kept(table, choices)]
+    if any(names.is_understood(table.names[column], "time") for column in unasked):
+        free = unasked
     varying = [column for column in free if table.varies(column)] or free
     varying = [column for column in varying if not _wanders(table, column)]
     found, candidates = table.choice("time", varying)
@@ -121,15 +137,51 @@ def kept(table: Table, choices: Choices) -> list[int]:
     return [column for column, title in enumerate(table.names) if title in titles]
 
 
-def run_column(table: Table, choices: Choices, free: list[int]) -> int | None:
-    if choices.run is not None:
-        return None if is_none(choices.run) else table.named(choices.run)
+def run_columns(table: Table, choices: Choices, free: list[int]) -> list[int]:
+    """Each combination of their values is a run."""
+    if choices.run:
+        return _named_columns(table, "run", choices.run)
     named = [column for column in free if names.is_understood(table.names[column], "run")]
     named = [column for column in named if table.varies(column)] or named[:1]
     named = [column for column in named if column not in kept(table, choices)] or named
     if len(named) > 1:
-        raise table.question("run", named)
-    return named[0] if named else None
+        raise table.question("run", named, ", or name several for a run of each combination")
+    return named
+
+
+def _is_species_title(name: str) -> bool:
+    spoken = set(names.words(name))
+    return bool(spoken & SPECIES_TITLES) and spoken <= SPECIES_TITLES | names.IDENTIFIER | {"no"}
+
+
+def coded_column(table: Table, choices: Choices) -> int | None:
+    """The column of a long table in which the numbers given for the species are their codes.
+
+    Such numbers may also be those of columns, so they count as codes only in a column named for
+    species, with `count`, or where no column has that number.
+    """
+    wanted = [str(one) for one in choices.counted.values() if one is not None]
+    if not wanted or not all(looks_numeric(one) and one not in table.names for one in wanted):
+        return None
+    codes = {to_number(one, ".") for one in wanted}
+    others = (*choices.time, *choices.run, *([] if choices.count is None else [choices.count]))
+    taken = set(map(table.find, others))
+    holding = [c for c in table.frame if c not in taken and codes <= set(table.numbers_or_gaps(c))]
+    titled = [column for column in holding if _is_species_title(table.names[column])]
+    if not titled and choices.count is None and None not in map(table.find, wanted):
+        return None
+    candidates = titled or [
+        column
+        for column in holding
+        if table.frame[column].nunique() <= len(table.frame) / 3
+        and not any(names.is_understood(table.names[column], role) for role in ("time", "run"))
+    ]
+    if len(candidates) > 1:
+        raise InputError(
+            f"{table.source}: the codes {listing(wanted)} could be those in "
+            f"{table.numbered(candidates)}; rename the right column species"
+        )
+    return candidates[0] if candidates else None
 
 
 def _species_label(
@@ -138,7 +190,11 @@ def _species_label(
     if wanted is not None:
         text = str(wanted).casefold()
         candidates = [label for label in labels if label == text]
-        candidates = candidates or [label for label in labels if text in label]
+        if looks_numeric(text):
+            code = to_number(text, ".")
+            candidates = candidates or [x for x in labels if to_number(x, table.decimal) == code]
+        else:
+            candidates = candidates or [label for label in labels if text in label]
         found = candidates[0] if len(candidates) == 1 else None
     else:
         found, candidates = names.choice(role, {label: label for label in labels})
@@ -156,7 +212,9 @@ def long_layout(
     table: Table, choices: Choices, free: list[int]
 ) -> tuple[int, dict[str, str]] | None:
     """The column that names species, and its label for each role."""
-    for column in (column for column in free if not table.is_numeric(column)):
+    coded = coded_column(table, choices)
+    possible = [c for c in free if not table.is_numeric(c) or _is_species_title(table.names[c])]
+    for column in possible if coded is None else [coded]:
         labels = list(table.texts(column).str.casefold().unique())
         if table.names[column] == "[reporter]":
             raise InputError(
@@ -176,7 +234,7 @@ def long_layout(
         ]
         if named and not any(choices.species[role] or len(labels) > 1 for role in missing):
             return column, named
-        if named or names.words(table.names[column]) == ["specie"]:
+        if named or _is_species_title(table.names[column]):
             raise InputError(
                 f"{table.source}: say which of {listing(labels)} in {table.label(column)} is "
                 f"the {missing[0]} with {keyword(missing[0])}, or give "

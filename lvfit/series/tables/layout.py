@@ -26,6 +26,10 @@ def _header_position(sheet: Sheet, asked: Collection[str]) -> tuple[int | None, 
     top = [row for _, row in sheet.rows(0, 300)]
     widths = Counter(sum(map(bool, row)) for row in top if any(map(looks_numeric, row)))
     width = widths.most_common(1)[0][0] if widths else 2
+    if sheet.cells.shape[1] == 1:  # The header is the last line before the values.
+        first = next((n for n, row in enumerate(top) if is_value(row[0])), 1)
+        named = [n for n in range(first) if names.is_familiar(top[n][0])]
+        return (named or [first - 1])[-1] if first else None, 0
     best: tuple[int | None, int] = (None, -1)
     follows_data = False  # One such row alone may be a title, as in "Pelts, 1900, 1920".
     for position, row in enumerate(top):
@@ -105,6 +109,8 @@ def _from_sheet(sheet: Sheet, source: str, asked: Collection[str], decimal: str 
         return all(next(values, None) for _ in range(needed)) and not is_prose
 
     has_values = np.fromiter(map(holds_values, body.itertuples(False, None)), bool, len(body))
+    if body.shape[1] == 1:  # Dates such as "3 Jan 2012" have no number beside them.
+        has_values = (body[0].str.contains(r"\d") & ~body[0].map(is_comment)).to_numpy()
     if position is not None and not has_values[0] and not is_comment(body.iat[0, 0]):
         below = [cell.strip() for cell in body.iloc[0]]
         table.units = below if any(below[1:]) and below != table.names else []

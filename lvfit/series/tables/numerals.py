@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+import numpy as np
+
 GAP = re.compile(r"(n/?a|n\.a\.)( [a-z ]+)?|nan|nat|null|none|nd|#n/a|<na>|[-–—?.]|", re.IGNORECASE)
 SPACING = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
 NUMERAL = re.compile(r"[+\-−]?(\d[\d.,]*(?<!,)|[.,]\d+)([eE][+-]?\d+)?")
@@ -61,3 +63,11 @@ def to_number(cell: str, decimal: str) -> float | None:
     if not PATTERNS[decimal].fullmatch(cell):
         return None
     return float(cell.replace("," if decimal == "." else ".", "").replace(decimal, "."))
+
+
+def without_rounding_error(values: np.ndarray) -> np.ndarray:
+    """Whole numbers, if all are whole but for arithmetic, as in 0.28 * 50 = 14.000000000000002."""
+    whole = np.round(values) + 0.0  # Which turns -0 into 0.
+    errors = np.abs(values - whole)[np.isfinite(values)]
+    allowed = np.clip(2e-7 * np.abs(whole[np.isfinite(values)]), 1e-12, 1e-3)
+    return whole if (errors <= allowed).all() and (whole >= 1).any() else values

@@ -1,6 +1,7 @@
 """A series from a table, wide or long."""
 
 from dataclasses import replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,17 +11,21 @@ import xarray as xr
 from lvfit.core.errors import InputError
 from lvfit.core.text import counted, listing
 from lvfit.series import schema
+from lvfit.series.clock import Clock
 from lvfit.series.dates import Times
 from lvfit.series.runs import from_rows
 from lvfit.series.tables import columns, names
 from lvfit.series.tables.columns import Choices
 from lvfit.series.tables.layout import FILE
+from lvfit.series.tables.numerals import without_rounding_error
 from lvfit.series.tables.rows import one_row_a_step, without_remarks
 from lvfit.series.tables.table import Table
 from lvfit.series.tables.times import read_times
+from lvfit.series.tables.year_parts import WITHIN_A_YEAR, part_named
 from lvfit.series.variables import variable_name
 
 SPECIES_COUNT = "species_count"  # In lvfit's CSV: how many columns after the time are species.
+TIME_ORIGIN = "time_origin"  # In lvfit's CSV: the date of day zero, if the times are dated days.
 NOT_SETTINGS = {"iteration", "seed", "random", "replicate", "rep", "repetition", "run"}
 
 
@@ -35,31 +40,51 @@ class Counts(NamedTuple):
     titles: dict[str, str]
 
 
+def _remedy_for_repeats(table: Table, keys: pd.DataFrame, time: list[int], free: list[int]) -> str:
+    """What to do about repeated `keys`, from the columns that would tell the rows apart."""
+
+    def splits(*columns: int) -> bool:
+        further = {f"by {column}": table.texts(column).to_numpy() for column in columns}
+        return not keys.assign(**further).duplicated().any()
+
+    few = [column for column in free if table.frame[column].nunique() <= len(keys) / 3]
+    splitting = [table.names[column] for column in few if splits(column)]
+    is_year = len(time) == 1 and part_named(table.names[time[0]]) == "year"
+    parts = [
+        table.names[c] for c in free if part_named(table.names[c]) in WITHIN_A_YEAR and splits(c)
+    ]
+    if is_year and parts:
+        return (
+            f"if {parts[0]!r} is part of the time, give `time={[table.names[time[0]], parts[0]]}`"
+        )
+    if splitting:
+        as_time = "; if that is a part of the year, give it and the year in `time=`"
+        return (
+            f"the rows differ in {listing(splitting)}: let a parameter depend on that with "
+            "`effect=` or `differ=`, choose one series with `where=`, or treat them as "
+            f"replicates with `run=`{as_time if is_year else ''}"
+        )
+    for pair in combinations(few[:8], 2):
+        if splits(*pair):
+            titles = [table.names[column] for column in pair]
+            return f"for a run of each combination of {' and '.join(titles)}, give `run={titles}`"
+    return "remove one of the two, or name the column of replicates with `run=`"
+
+
 def _check_order(
-    table: Table, times: Times, time: int, groups: np.ndarray, free: list[int]
+    table: Table, times: Times, time: list[int], groups: np.ndarray, free: list[int]
 ) -> None:
     """Within each run (and species, in a long table) time must rise from row to row."""
     keys = pd.DataFrame({"group": groups, "time": times.values})
     steps = keys.groupby("group")["time"].diff()
     if not (steps <= 0).any():
         return
-    repeated, shown = keys.duplicated().to_numpy(), table.texts(time)
+    repeated = keys.duplicated().to_numpy()
+    shown = pd.concat([table.texts(column) for column in time], axis=1).agg(" ".join, axis=1)
     if repeated.any():
         at = int(repeated.argmax())
         earlier = table.frame.index[(keys == keys.iloc[at]).all(axis=1).to_numpy().argmax()]
-        splitting = [
-            table.names[column]
-            for column in free
-            if table.frame[column].nunique() <= len(keys) / 3
-            and not keys.assign(by=table.texts(column).to_numpy()).duplicated().any()
-        ]
-        remedy = "remove one of the two, or name the column of replicates with `run=`"
-        if splitting:
-            remedy = (
-                f"the rows differ in {listing(splitting)}: let a parameter depend on that with "
-                "`effect=` or `differ=`, choose one series with `where=`, or treat them as "
-                "replicates with `run=`"
-            )
+        remedy = _remedy_for_repeats(table, keys, time, free)
         raise table.fault(at, f"duplicate time {shown.iloc[at]}, also in row {earlier}; {remedy}")
     if not times.on_calendar or (steps > 0).any():  # A calendar may run newest first.
         at = int((steps < 0).to_numpy().argmax())
@@ -78,12 +103,15 @@ def _labels(table: Table, column: int, is_stored: bool) -> np.ndarray:
     return labels
 
 
-def _runs(table: Table, run: int | None, is_stored: bool) -> tuple[np.ndarray, np.ndarray]:
+def _runs(table: Table, keys: list[int], is_stored: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each row's run, and the runs' labels. What lvfit wrote keeps its order and its spelling."""
-    if run is None:
+    if not keys:
         return np.zeros(len(table.frame), int), np.zeros(1, int)
-    labels = _labels(table, run, is_stored) if is_stored else table.identities(run, "run")
-    return pd.factorize(labels, sort=not is_stored)
+    parts = [_labels(table, k, True) if is_stored else table.identities(k, "run") for k in keys]
+    if len(parts) == 1:
+        return pd.factorize(parts[0], sort=not is_stored)
+    runs, combinations = pd.MultiIndex.from_arrays(parts).factorize(sort=not is_stored)
+    return runs, np.array([", ".join(map(str, one)) for one in combinations], object)
 
 
 def _treatment_runs(
@@ -138,9 +166,10 @@ def _counts(
     is_wide |= choices.count is None and any(
         names.mentions(name, role) for name in numeric for role in choices.species
     )
+    is_wide &= columns.coded_column(table, choices) is None
     if long := not is_wide and columns.long_layout(table, choices, free):
         kind, labels = long
-        count = columns.count_column(table, choices, free)
+        count = columns.count_column(table, choices, [c for c in free if c != kind])
         wanted = table.texts(kind).str.casefold().isin(labels.values())
         table = table.keeping(wanted, "other species")
         roles = {label: role for role, label in labels.items()}
@@ -166,16 +195,25 @@ def _times(
     if not time:
         steps = pd.Series(groups).groupby(groups).cumcount().to_numpy(float)
         return Times(steps, "step", note="Took each row as one step.")
-    times = read_times(table, time, choices.date_order, choices.time_format)
+    times = read_times(table, time, choices.date_order, choices.time_format, bool(choices.time))
+    if TIME_ORIGIN in table.names:
+        origin = read_times(table, [table.named(TIME_ORIGIN)], choices.date_order, None)
+        first = Clock.of_times(origin).labels(origin.values[:1])[0]
+        times = times._replace(unit="day", origin=first)
     if np.isnan(times.values).any():
         at = int(np.isnan(times.values).argmax())
         raise table.fault(at, f"{table.label(time[0])} is empty; fill it in or remove the row")
-    _check_order(table, times, time[0], groups, free)
+    _check_order(table, times, time, groups, free)
     return times
 
 
 def _other_columns(
-    counts: Counts, free: list[int], runs: np.ndarray, choices: Choices, is_stored: bool
+    counts: Counts,
+    free: list[int],
+    runs: np.ndarray,
+    keys: list[int],
+    choices: Choices,
+    is_stored: bool,
 ) -> tuple[dict[str, int], dict[str, Any], list[str]]:
     """Further variables, those with one value for each run, and notes on the rest."""
     species, asked = list(choices.species), columns.kept(counts.table, choices)
@@ -196,6 +234,7 @@ def _other_columns(
         elif by_run and not (is_stored and len(first_rows) == len(runs)):
             values = _labels(table, column, is_stored)[first_rows]
             is_label = values.dtype == object and len(set(values)) == len(values)
+            is_label |= column in keys
             is_setting = not (is_label or NOT_SETTINGS & set(names.words(title)))
             settings[title] = values, {"setting" if is_setting else "label": title}
         elif column in asked:
@@ -239,6 +278,15 @@ def _further_values(counts: Counts, column: int, cells: pd.DataFrame, is_tally: 
     return values
 
 
+def _counted(table: Table, column: int, rows: Any, choices: Choices, is_stored: bool) -> np.ndarray:
+    """One species' counts. In a long table, a code stands out only among that species' rows."""
+    if is_stored:
+        return table.numbers(column)[rows]
+    if not isinstance(rows, slice):
+        table = replace(table, frame=table.frame[rows])
+    return without_rounding_error(table.measurements(column, choices.missing, is_count=True))
+
+
 def _caution_on_means(counts: Counts) -> list[str]:
     titles = map(counts.table.full_name, counts.columns.values())
     if not any(names.letters(title) & names.AVERAGE for title in titles):
@@ -260,7 +308,8 @@ def _as_stored(table: Table, choices: Choices) -> Choices:
     } | {role: wanted for role, wanted in choices.species.items() if wanted is not None}
     if not set(schema.DIMS) <= set(table.names):
         return replace(choices, species=species)
-    time, run = choices.time or "time", choices.run or "run"
+    time = choices.time or ("time",)
+    run = choices.run or ("run",)
     return replace(choices, species=species, time=time, run=run, time_format="number")
 
 
@@ -277,25 +326,28 @@ def series_from(table: Table, choices: Choices) -> xr.Dataset:
         choices = _as_stored(table, choices)
 
     table = one_row_a_step(table)
-    asked = (*choices.counted.values(), choices.run, choices.count)
-    named = {table.find(wanted) for wanted in asked if wanted is not None}
+    coded = columns.coded_column(table, choices)
+    species_columns = choices.counted.values() if coded is None else ()
+    asked = (*species_columns, *choices.run, choices.count)
+    named = {table.find(wanted) for wanted in asked if wanted is not None} | {coded}
     free = [
         column
         for column in range(len(table.names))
-        if table.names[column] != SPECIES_COUNT and column != version
+        if table.names[column] not in (SPECIES_COUNT, TIME_ORIGIN) and column != version
     ]
-    kept, unnamed = columns.kept(table, choices), [c for c in free if c not in named]
-    unasked = [column for column in unnamed if column not in kept]
-    has_time = any(names.is_understood(table.names[column], "time") for column in unasked)
-    time = columns.time_columns(table, choices, unasked if has_time else unnamed)
+    kept = columns.kept(table, choices)
+    time = columns.time_columns(table, choices, [c for c in free if c not in named])
     if set(time) & named:
-        raise InputError(f"{table.source}: {table.label(time[0])} cannot be the time and a count")
+        raise InputError(
+            f"{table.source}: {table.label(time[0])} cannot be both the time and a count or run"
+        )
     free = [column for column in free if column not in time]
     if not is_stored:
         table = without_remarks(table, time, [c for c in free if table.is_numeric(c)])
-    run = columns.run_column(table, choices, [c for c in free if c not in named])
-    free = [column for column in free if column != run]
-    runs, run_labels = _runs(table, run, is_stored)
+    keys = columns.run_columns(table, choices, [c for c in free if c not in named])
+    free = [column for column in free if column not in keys]
+    table = table.without_codes(choices.missing, [c for c in free if c != coded])
+    runs, run_labels = _runs(table, keys, is_stored)
     if 1 < len(run_labels) == len(runs) and not is_stored:
         raise InputError(
             f"{table.source} has one row for each run, so it holds only final values and no "
@@ -304,7 +356,7 @@ def series_from(table: Table, choices: Choices) -> xr.Dataset:
     counts = _counts(table, choices, time, [c for c in free if c not in kept] or free, runs)
     rows_read = counts.table.frame.index.nunique()
     if counts.table is not table:
-        table, (runs, run_labels) = counts.table, _runs(counts.table, run, is_stored)
+        table, (runs, run_labels) = counts.table, _runs(counts.table, keys, is_stored)
     free = [column for column in free if column not in counts.used]
     kept = [column for column in kept if column in free]
     runs, run_labels, splitting = _treatment_runs(counts, time, runs, run_labels, kept)
@@ -312,14 +364,20 @@ def series_from(table: Table, choices: Choices) -> xr.Dataset:
     kinds = 0 if counts.kinds is None else pd.factorize(counts.kinds)[0]
     times = _times(table, choices, time, len(counts.columns) * runs + kinds, free)
     species = list(choices.species)
-    extras, settings, on_columns = _other_columns(counts, free, runs, choices, is_stored)
+    # One of several columns of the time or the run may also drive a parameter.
+    free += [c for c in columns.kept(table, choices) if c in time and len(time) > 1]
+    free += [key for key in keys if len(keys) > 1 and table.varies(key)]
+    extras, settings, on_columns = _other_columns(counts, free, runs, keys, choices, is_stored)
     values, gaps = {role: np.full(len(runs), np.nan) for role in species}, 0
     for role, column in counts.columns.items():
         rows = slice(None) if counts.kinds is None else counts.kinds == role
-        values[role][rows] = table.counts(column)[rows]
+        values[role][rows] = _counted(table, column, rows, choices, is_stored)
         gaps += int(np.isnan(values[role][rows]).sum())
     for name, column in extras.items():
         cells = pd.DataFrame({"run": runs, "time": times.values})
+        is_fitted = column in kept or name in schema.tallies_of(species) and not is_stored
+        if is_fitted and table.is_numeric(column):
+            table.measurements(column, choices.missing, is_count=False)
         values[name] = _further_values(counts, column, cells, name in schema.tallies_of(species))
     series = from_rows(run_labels, runs, times.values, values)
     places = pd.Index(run_labels).get_indexer(series["run"].values)
@@ -327,17 +385,17 @@ def series_from(table: Table, choices: Choices) -> xr.Dataset:
         series.coords[title.replace("/", "_")] = (series["run"].dims, by_run[places], marks)
 
     sources = [f"time from {' and '.join(map(table.label, time))}"] * bool(time)
-    by = " and ".join(table.label(column) for column in (*splitting, run) if column is not None)
+    by = " and ".join(table.label(column) for column in (*splitting, *keys))
     sources += [counts.description] + [f"runs from {by}"] * bool(by)
     sources += [f"with {counted(gaps, 'gap')}"] * bool(gaps)
     notes = [f"Read {rows_read:,} rows of {table.source}: {', '.join(sources)}.", *table.notes]
     notes += [times.note] * bool(times.note) + on_columns + _caution_on_means(counts)
     titles = counts.titles | ({"time": table.names[time[0]]} if len(time) == 1 else {})
-    titles |= {} if run is None or splitting else {"run": table.names[run]}
+    titles |= {"run": table.names[keys[0]]} if len(keys) == 1 and not splitting else {}
     titles = {name: title for name, title in titles.items() if title not in ("", name)}
     described: dict[str, Any] = {"source": table.source, "species": species, "notes": notes}
     described |= {"titles": titles} if titles else {}
-    series.attrs = schema.attributes(described | ({"time_unit": times.unit} if times.unit else {}))
+    series.attrs = schema.attributes(described | times.attributes)
     return (
         schema.with_run_summaries(series.map(_as_whole, keep_attrs=True)) if is_stored else series
     )

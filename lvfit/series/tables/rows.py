@@ -16,6 +16,7 @@ SUMMARY = re.compile(
     r"source|notes?)(?![^\W_])",
     re.IGNORECASE,
 )
+SHORT_SEASON = re.compile(r"(?i)(spr|aut|fal|win)\.?")  # Beside these, "sum" is summer.
 DATE_LIKE = re.compile(r"\s*\d+[-/.–:]\d[\d\-/.:T +Z]*")
 
 
@@ -51,7 +52,10 @@ def without_remarks(table: Table, keys: Sequence[int], counts: Collection[int]) 
     labelled, misplaced = np.zeros((2, len(table.frame)), bool)
     for column in (c for c in table.frame if not table.is_numeric(c, wholly=True)):
         texts = table.texts(column)
-        marked = texts.isin([text for text in texts.unique() if _is_remark(text)]).to_numpy()
+        remarks = [text for text in texts.unique() if _is_remark(text)]
+        if texts.str.fullmatch(SHORT_SEASON).any():
+            remarks = [text for text in remarks if text.casefold().rstrip(".") != "sum"]
+        marked = texts.isin(remarks).to_numpy()
         labelled |= marked
         # Without a time to tell, a word in a column of numbers does.
         misplaced |= marked & (column in keys or not keys and table.is_numeric(column))

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,11 +11,19 @@ import pandas as pd
 
 from lvfit.core.errors import InputError
 from lvfit.core.text import counted, listing
+from lvfit.series import missing
 from lvfit.series.tables import names
 from lvfit.series.tables.cells import UNCOMPUTED
 from lvfit.series.tables.numerals import to_number
 
 Column = str | int
+Columns = Column | Sequence[Column]
+
+
+def as_columns(given: Columns | None) -> tuple[Column, ...]:
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, list | tuple) else (given,)  # type: ignore[return-value]
 
 
 def keyword(role: str, value: str = "") -> str:
@@ -160,9 +168,37 @@ class Table:
             raise self.fault(
                 at,
                 f"{self.texts(column).iloc[at]!r} in {self.label(column)} is not a number; "
-                "correct it, or leave the cell empty if the value is unknown",
+                "correct it, or if the value is unknown, leave the cell empty or name its code "
+                "with `missing=`",
             )
         return parsed
+
+    def measurements(self, column: int, codes: missing.Codes, is_count: bool) -> np.ndarray:
+        """The numbers, or a question if one seems to be a code for a missing value."""
+        values = self.numbers(column)
+        code = None if codes.are_all else missing.likely_code(values, is_count)
+        if code is not None:
+            at = int((values == code).argmax())
+            raise self.fault(at, missing.question(self.label(column), code))
+        return values
+
+    def without_codes(self, codes: missing.Codes, columns: Collection[int]) -> "Table":
+        """The table with gaps where these columns have a code for a missing value."""
+        if not codes.texts:
+            return self
+        frame = self.frame.copy()
+        notes = list(self.notes)
+        for column in columns:
+            is_code = codes.matches(self.numbers_or_gaps(column))
+            is_code |= self.texts(column).str.casefold().isin(codes.texts).to_numpy()
+            if is_code.any():
+                is_text = not pd.api.types.is_numeric_dtype(frame[column])
+                frame[column] = (self.texts(column) if is_text else frame[column]).mask(
+                    is_code, "" if is_text else np.nan
+                )
+                cells = counted(int(is_code.sum()), "cell")
+                notes.append(f"Took {cells} of {self.label(column)} as missing, as asked.")
+        return replace(self, frame=frame, notes=notes)
 
     def counts(self, column: int) -> np.ndarray:
         values = self.numbers(column)
@@ -171,7 +207,7 @@ class Table:
             raise self.fault(
                 at,
                 f"{self.label(column)} is negative ({values[at]:g}); "
-                "correct it, or leave the cell empty if the value is unknown",
+                f"correct it, or give `missing={values[at]:g}` if that marks a missing value",
             )
         return values
 

@@ -1,6 +1,8 @@
 """A table's time as numbers: from plain numbers, winters, dates, or dates written as codes."""
 
 import re
+from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from lvfit.series.dates import Times, from_dates
 from lvfit.series.tables import names
 from lvfit.series.tables.numerals import is_gap
 from lvfit.series.tables.table import Table
+from lvfit.series.tables.year_parts import part_named, within_years, year_and_part
 
 SPREADSHEET_EPOCH = "1899-12-30"  # Day zero of a date that has lost its format.
 DAY_AND_MONTH = re.compile(r"^(\d{1,2})[/.\-](\d{1,2})[/.\-](\d{4}|\d{2})\b")
@@ -35,6 +38,7 @@ CODES = {
     "%y%j": (r"\d{5}", slice(2)),
     "%y%m": (r"\d{4}", slice(2)),
 }
+DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 UNMISTAKABLE = ("%Y%m%d", "%Y%m", "%Y.%m")  # Other numbers fall into these only by rare chance.
 
 
@@ -200,37 +204,72 @@ def _numeric_times(table: Table, column: int) -> Times:
     return Times(values, unit, names.words(name) == ["year"])
 
 
-def joined_columns(table: Table) -> list[int]:
-    """Columns that give one time between them: a date and a clock, or year, month, day, ..."""
+def joined_columns(table: Table, among: Sequence[int]) -> list[int]:
+    """Columns that give one time between them: a date and a clock, or a year and its parts."""
     by_name = {"".join(names.words(name)): column for column, name in enumerate(table.names)}
     if "date" in by_name and "time" in by_name:
-        clock = table.texts(by_name["time"]).str.fullmatch(r"\d\d?:\d\d[\d:. APMapm]*")
-        return [by_name["date"], by_name["time"]] if clock.mean() > 0.5 else []
+        return [by_name["date"], by_name["time"]] if _is_clock(table, by_name["time"]) else []
     if "date" in by_name or "time" in by_name:
         return []
-    parts = ("year", "month", "day", "hour", "minute", "second")
-    present = next((n for n, part in enumerate(parts) if part not in by_name), len(parts))
-    return [by_name[part] for part in parts[:present]] if present > 1 else []
+    parts = {part_named(table.names[column]): column for column in among}
+    leading = [parts[part] for part in takewhile(parts.__contains__, DATE_PARTS)]
+    if len(leading) > 2 and not (table.numbers_or_gaps(leading[2]) > 31).any():
+        return leading
+    return year_and_part(table, among) or (leading[:2] if len(leading) > 1 else [])
+
+
+def _is_clock(table: Table, column: int) -> bool:
+    return bool(table.texts(column).str.fullmatch(r"\d\d?:\d\d[\d:. APMapm]*").mean() > 0.5)
+
+
+def _in_order(table: Table, columns: list[int]) -> list[int]:
+    """The largest part first, as far as names and cells tell."""
+
+    def rank(column: int) -> int:
+        part = part_named(table.names[column])
+        if _is_clock(table, column):
+            return len(DATE_PARTS)
+        return DATE_PARTS.index(part) if part in DATE_PARTS else 1
+
+    if any(part_named(table.names[column]) == "year" for column in columns):
+        return sorted(columns, key=rank)
+    return sorted(columns, key=lambda column: _is_clock(table, column))
 
 
 def _joined(table: Table, columns: list[int]) -> Table:
     parts = [table.texts(column).str.removesuffix(".0") for column in columns]
-    if names.words(table.names[columns[0]]) == ["date"]:
-        text = parts[0].str.removesuffix(" 00:00:00") + " " + parts[1]
+    clock = parts.pop() if _is_clock(table, columns[-1]) else None
+    named = [part_named(table.names[column]) for column in columns[: len(parts)]]
+    if len(parts) == 1:
+        text = parts[0].str.removesuffix(" 00:00:00")
+    elif len(parts) >= 3 and tuple(named) == DATE_PARTS[: len(parts)]:
+        text = parts[0] + "-" + parts[1] + "-" + parts[2]
+        if clock is None:
+            hour, minute, second = [*parts[3:], "0", "0", "0"][:3]
+            clock = hour + ":" + minute + ":" + second
     else:
-        parts += ["1", "0", "0", "0"][len(parts) - 2 :]
-        year, month, day, hour, minute, second = parts
-        text = year + "-" + month + "-" + day + " " + hour + ":" + minute + ":" + second
-    return Table(table.source, ["date"], text.to_frame(0))
+        raise InputError(
+            f"{table.source}: {table.numbered(columns, ' and ')} do not make one time; give a year "
+            "and one part of it, a date and a time of day, or columns named year, month, day, hour"
+        )
+    return Table(table.source, ["date"], (text + " " + clock).to_frame(0))
 
 
 def read_times(
-    table: Table, columns: list[int], date_order: str | None, time_format: str | None
+    table: Table,
+    columns: list[int],
+    date_order: str | None,
+    time_format: str | None,
+    is_asked: bool = False,
 ) -> Times:
-    """Times from one column, or from those of `joined_columns`."""
+    """Times from one column or several. `is_asked` says that the user named them."""
     column = columns[0]
     if len(columns) > 1:
-        table, column = _joined(table, columns), 0
+        columns = _in_order(table, columns)
+        if len(columns) == 2 and not _is_clock(table, columns[1]):
+            return within_years(table, columns[0], columns[1], is_asked)
+        table = _joined(table, columns)
+        column = 0
     if time_format == "number":
         return Times(table.numbers(column), names.time_unit(table.names[column]))
     if time_format is not None:
