@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from lvfit.core.errors import InputError
 from lvfit.core.files import existing_file
-from lvfit.series.missing import Missing
 from lvfit.series.pieces import MANIFEST, read_sweep
 from lvfit.series.read import open_netcdf, read_series
+from lvfit.series.tables.missing import Missing
 from lvfit.series.tables.table import Column, Columns
 
 if TYPE_CHECKING:

@@ -76,10 +76,10 @@ def forecast(
     Example: lvfit forecast fit.nc --until 2040 --covariate winter=0 --removed prey=50
     """
     from lvfit.series.clock import Clock
-    from lvfit.series.missing import Codes
     from lvfit.series.scenario import Scenario, scenario_from
     from lvfit.series.tables.columns import Choices
     from lvfit.series.tables.layout import open_table
+    from lvfit.series.tables.missing import Codes
     from lvfit.series.variables import Vocabulary, titles_of
 
     plot, fit = (

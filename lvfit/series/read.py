@@ -14,10 +14,10 @@ from lvfit.core.errors import InputError, choose
 from lvfit.core.files import PathLike, existing_file
 from lvfit.core.text import listing
 from lvfit.series import schema
-from lvfit.series.missing import Codes, Missing, checked, without_codes
 from lvfit.series.pieces import MANIFEST, read_sweep
 from lvfit.series.tables.columns import Choices, is_none
 from lvfit.series.tables.layout import FILE, open_table, stacked
+from lvfit.series.tables.missing import Codes, Missing, checked, without_codes
 from lvfit.series.tables.numerals import to_number
 from lvfit.series.tables.reshape import series_from
 from lvfit.series.tables.table import Column, Columns, as_columns

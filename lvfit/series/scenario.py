@@ -8,8 +8,8 @@ import xarray as xr
 
 from lvfit.core.errors import InputError
 from lvfit.series.clock import Clock
-from lvfit.series.missing import Codes
 from lvfit.series.tables.columns import Choices, time_columns
+from lvfit.series.tables.missing import Codes
 from lvfit.series.tables.table import Table
 from lvfit.series.tables.times import read_times
 from lvfit.series.tables.year_parts import part_named

@@ -136,11 +136,12 @@ def trials_behind(table: Table, means: Means) -> tuple[np.ndarray, np.ndarray]:
         )
     exact = means.mean * means.size
     totals = np.round(exact)
+    refusal = InputError(
+        f"{table.source}: these are not the means and spreads of whole counts; give the mean "
+        "number eaten in a trial, not a rate or a share"
+    )
     if np.abs(totals - exact).sum() > 0.05 * exact.sum():
-        raise InputError(
-            f"{table.source}: these are not means of whole counts; give the mean number eaten in "
-            "a trial, not a rate or a share"
-        )
+        raise refusal
     found = []
     for row, (total, size, sd, most) in enumerate(zip(totals, *means[1:], strict=True)):
         counts = counts_like(int(total), int(size), sd, most)
@@ -152,4 +153,8 @@ def trials_behind(table: Table, means: Means) -> tuple[np.ndarray, np.ndarray]:
                 f"deviation of {sd:.3g}; check the row, and whether the column is `se=` or `sd=`",
             )
         found.append(counts)
+    # Whole counts with a fractional mean cannot all be alike, as shares nearly can.
+    squares = sum(len(counts) * counts.var() for counts in found)
+    if np.nansum((means.size - 1) * means.sd**2) < squares / 2:
+        raise refusal
     return np.repeat(np.arange(len(found)), means.size.astype(int)), np.concatenate(found)

@@ -13,9 +13,9 @@ from lvfit.core.errors import InputError
 from lvfit.core.parameters import Parameter
 from lvfit.core.text import listing
 from lvfit.series import trial_means
-from lvfit.series.missing import Codes, Missing
 from lvfit.series.tables import names
 from lvfit.series.tables.layout import open_table
+from lvfit.series.tables.missing import Codes, Missing
 from lvfit.series.tables.numerals import to_number, without_rounding_error
 from lvfit.series.tables.rows import without_remarks
 from lvfit.series.tables.table import Column, Table

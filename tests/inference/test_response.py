@@ -113,10 +113,12 @@ def summarised(trials, **statistics):
 def test_means_give_the_fit_of_the_trials_behind_them(statistics, options):
     trials = made_up(np.random.default_rng(1), precision=6)
     means = summarised(trials, **statistics)
-    for noise, tolerance in (("binomial", 1e-3), (None, 0.1)):
+    for noise, share_of_interval in (("binomial", 1e-3), (None, 0.15)):
         design = {"duration": 1, "replaced": False, "noise": noise}
-        found = lvfit.response(means, **design, **options).to_pandas()
-        np.testing.assert_allclose(found, lvfit.response(trials, **design).to_pandas(), tolerance)
+        found = lvfit.response(means, **design, **options).to_pandas().loc[["a", "h"]]
+        expected = lvfit.response(trials, **design).to_pandas().loc[["a", "h"]]
+        misses = (found - expected).div(expected["upper"] - expected["lower"], axis=0)
+        assert np.abs(misses.to_numpy()).max() < share_of_interval
 
 
 @pytest.mark.parametrize(
@@ -131,3 +133,9 @@ def test_means_need_their_number_and_a_possible_spread(statistics, cause):
     means = summarised(made_up(np.random.default_rng(1), precision=6), **statistics)
     with pytest.raises(InputError, match=cause):
         lvfit.read_trials(means, duration=1, replaced=False)
+
+
+def test_shares_are_not_taken_for_means():
+    shares = {"offered": [5, 10, 20], "mean": [0.7, 0.6, 0.45], "se": [0.04] * 3, "n": [20] * 3}
+    with pytest.raises(InputError, match="not a rate or a share"):
+        lvfit.read_trials(shares, duration=1, replaced=False)

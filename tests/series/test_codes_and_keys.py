@@ -81,3 +81,9 @@ def test_several_keys_give_a_run_for_each_combination():
     assert series["run"].values.tolist() == ["1, -3", "1, 4", "2, -3", "2, 4"]
     assert series["prey"].values[:, 0].tolist() == [63, 70, 73, 80]
     assert series["cell"].values.tolist() == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("cell", ["NA", "#REF!"])
+def test_a_lost_key_makes_no_new_run(read, cell):
+    with pytest.raises(InputError, match=f"row 3: '{cell}' in 'run' names no run"):
+        read(f"run,t,hare,lynx\n1,0,5,2\n{cell},1,6,3\n1,2,7,3\n")

@@ -8,8 +8,8 @@ import numpy as np
 from lvfit.core.errors import InputError
 from lvfit.core.text import listing
 from lvfit.series import schema
-from lvfit.series.missing import Codes
 from lvfit.series.tables import names
+from lvfit.series.tables.missing import Codes
 from lvfit.series.tables.numerals import looks_numeric, to_number
 from lvfit.series.tables.rows import DATE_LIKE
 from lvfit.series.tables.table import Column, Table, keyword

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 GAP = re.compile(r"(n/?a|n\.a\.)( [a-z ]+)?|nan|nat|null|none|nd|#n/a|<na>|[-–—?.]|", re.IGNORECASE)
+SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|##+")
 SPACING = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
 NUMERAL = re.compile(r"[+\-−]?(\d[\d.,]*(?<!,)|[.,]\d+)([eE][+-]?\d+)?")
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")

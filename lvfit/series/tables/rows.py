@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lvfit.series.tables.numerals import is_gap, looks_numeric
+from lvfit.series.tables.numerals import SPREADSHEET_ERROR, is_gap, looks_numeric
 from lvfit.series.tables.table import Table
 
-SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|##+")
 SUMMARY = re.compile(
     r"\s*(grand )?(sub)?(totals?|sums?|means?|averages?|avg|medians?|sd|std|stdev|se|min|max|"
     r"source|notes?)(?![^\W_])",

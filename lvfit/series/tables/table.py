@@ -11,10 +11,9 @@ import pandas as pd
 
 from lvfit.core.errors import InputError
 from lvfit.core.text import counted, listing
-from lvfit.series import missing
-from lvfit.series.tables import names
+from lvfit.series.tables import missing, names
 from lvfit.series.tables.cells import UNCOMPUTED
-from lvfit.series.tables.numerals import to_number
+from lvfit.series.tables.numerals import SPREADSHEET_ERROR, is_gap, to_number
 
 Column = str | int
 Columns = Column | Sequence[Column]
@@ -230,7 +229,15 @@ class Table:
             at = int((texts == "").to_numpy().argmax())
             raise self.fault(at, f"{self.label(column)} is empty; name the {what} in every row")
         spellings: dict[str, str] = {}
+        # Among names, NA may be one. Among numbers it is a gap, but "none" is a setting.
+        is_numbered = self.is_numeric(column) and np.isfinite(self.numbers_or_gaps(column)).any()
         for text in texts.unique():
+            is_unknown = is_numbered and is_gap(text) and text.casefold() != "none"
+            if is_unknown or SPREADSHEET_ERROR.fullmatch(text):
+                raise self.fault(
+                    int((texts == text).to_numpy().argmax()),
+                    f"{text!r} in {self.label(column)} names no {what}; correct it",
+                )
             bare = "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".,;\0")
             if spellings.setdefault(bare, text) != text:
                 raise self.fault(

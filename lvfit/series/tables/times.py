@@ -233,7 +233,7 @@ def _in_order(table: Table, columns: list[int]) -> list[int]:
 
     if any(part_named(table.names[column]) == "year" for column in columns):
         return sorted(columns, key=rank)
-    return sorted(columns, key=lambda column: _is_clock(table, column))
+    return sorted(columns, key=lambda c: (_is_clock(table, c), bool(part_named(table.names[c]))))
 
 
 def _joined(table: Table, columns: list[int]) -> Table:

@@ -27,7 +27,7 @@ class Codes(NamedTuple):
 
     @classmethod
     def of(cls, missing: Missing) -> "Codes":
-        given = [] if missing is None else np.atleast_1d(np.asarray(missing, object))
+        given = [] if missing is None else np.atleast_1d(np.asarray(missing, object)).tolist()
         texts = [str(code).strip().casefold() for code in given]
         parsed = (to_number(text.replace(",", "."), ".") for text in texts)
         numbers = tuple(value for value in parsed if value is not None and np.isfinite(value))
