@@ -79,6 +79,10 @@ class Design(TypedDict, total=False):
     offered: Column | None
     eaten: Column | None
     duration: str | float | None
+    sample_size: str | float | None
+    se: Column | None
+    sd: Column | None
+    missing: Any
     group: Column | None
     where: Mapping[Any, Any] | None
     sheet: str | None

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ def with_flags(message: str) -> str:
         name, value = match[1].replace("_", "-"), match[2]
         if (name, value) == ("replaced", "False"):
             return "--depleted"
+        if value.startswith("['"):  # A list, for an option that can repeat.
+            return " ".join(f"--{name} {shlex.quote(one)}" for one in re.findall("'(.*?)'", value))
         value = "" if value == "True" else re.sub(r"[{}'\"\\]", "", value).replace(": ", "=")
         return f"--{name} {value}".strip()
 

@@ -51,6 +51,7 @@ def infer(
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
     time_format: o.TimeFormat = None,
+    missing: o.Missing = None,
     seed: o.Seed = 0,
     out: Table = None,
     draws: Annotated[
@@ -67,6 +68,7 @@ def infer(
     Example: lvfit infer wolf-sheep counts.csv --unknown wolf_gain=10..40 --plot posterior.png
     """
     from lvfit.core.text import number
+    from lvfit.series.clock import from_first_date
     from lvfit.series.read import read_series
     from lvfit.series.write import write_netcdf
 
@@ -78,9 +80,13 @@ def infer(
     ranges, agents = _ranges("--unknown", unknown, settings), loading.agent_model(model, settings)
     layout: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "date_order": date_order}
     layout |= {"time": time, "prey": prey, "predator": predator, "run": run, "count": count}
-    layout |= {"time_format": time_format, "species": o.pairs("--species", species)}
+    layout |= {
+        "time_format": time_format,
+        "missing": missing,
+        "species": o.pairs("--species", species),
+    }
     series = read_series(files, agents.species, where=o.pairs("--where", where), **layout)
-    if times and not series["time"].max() < min(times):
+    if times and not from_first_date(series)["time"].max() < min(times):
         raise InputError("the times of --forecast must come after the last count")
     plan: dict[str, Any] = {
         "scheduler": scheduler,

@@ -64,6 +64,8 @@ def prepare(
     states, species, drop_zeros = equations.states, equations.species, options.drop_zeros
     sources = inputs.sources(equations, series, options)
     notes = inputs.check_settings(series, list(sources.values()), options.pool)
+    if options.noise != "normal":
+        schema.refuse_negative(series, states)
     further = inputs.as_variables(equations, series, sources)
     series = series.assign({f"input {name}": values for name, values in further.items()})
     says_zero = {name: (values == 0).any() for name, (_, values) in further.items()}
@@ -85,8 +87,6 @@ def prepare(
         counts = np.stack([columns.get(name, time * np.nan) for name in states], axis=1).astype(
             float
         )
-        if (counts < 0).any():
-            raise InputError(f"{states[np.argwhere(counts < 0)[0, -1]]} has negative values")
         if drop_zeros:
             zeros += int((counts == 0).sum())
             counts[counts == 0] = np.nan

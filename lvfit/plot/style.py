@@ -115,6 +115,8 @@ def lettered(figure: Figure, axs: list[Axes], title: str) -> Figure:
 
 
 def time_label(attributes: Any) -> str:
+    if "time_origin" in attributes:
+        return f"Time (days since {attributes['time_origin']})"
     return f"Time ({attributes['time_unit']}s)" if "time_unit" in attributes else "Time"
 
 

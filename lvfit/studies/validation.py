@@ -13,11 +13,13 @@ from lvfit.core.estimates import Estimate
 from lvfit.core.files import plain
 from lvfit.core.reports import Report
 from lvfit.core.text import number, table
+from lvfit.equations.dynamics import TIME
 from lvfit.inference.data import Data
 from lvfit.inference.inputs import scenario_of
 from lvfit.inference.likelihoods.assemble import prepared
 from lvfit.inference.results.series_fit import Fit
 from lvfit.inference.runs import Run
+from lvfit.series.clock import on_clock_of
 from lvfit.series.periods import evenly_spaced
 from lvfit.series.read import read_series
 from lvfit.series.runs import each_run, on_a_grid
@@ -139,6 +141,8 @@ def validate(fit: Fit, held_out: Any, runs: int = 200, seed: int = 0) -> Validat
         on_a_grid(read_series(held_out, fit.data.species, keep=fit.columns)),
         whole("runs", runs, 20, 100_000),
     )
+    uses_time = TIME in fit.equations.inputs or "time" in fit.columns
+    series = on_clock_of(fit.series, series, uses_time)
     data = prepared(fit.equations, series, replace(fit.options, kill_rate=None))
     if any(_was_fitted(run, fit.data) for run in data.runs[:50]):
         raise InputError(

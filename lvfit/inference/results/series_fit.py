@@ -33,6 +33,7 @@ from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.options import Options
 from lvfit.inference.results.base import Derived, Result, Sampler
 from lvfit.series import schema
+from lvfit.series.clock import Clock
 from lvfit.series.schema import species_of
 from lvfit.series.trials import Trials
 from lvfit.series.variables import Vocabulary
@@ -231,9 +232,12 @@ class Fit(Result):
         that never changed in the run stays as it was. `removed` has the numbers of a species that
         are taken just after each time, or released if negative.
 
+        If the data were dated, `times` may be dates, such as "2012-06-30".
+
         `<species>_extinct` is the risk that it has died out by then, or has fallen below its level
         in `extinct_below`. For exact or lognormal counts in whole numbers that is half an animal.
         """
+        times = Clock.of(self.series).times(times)
         scenario = forecast.Scenario(covariates or {}, removed or {}, extinct_below or {})
         found = forecast.forecast(self.process, self.uncertainty, times, run, scenario, draws, seed)
         return found.assign_attrs(notes=json.dumps([] if self.supported else [UNSUPPORTED]))
@@ -254,16 +258,16 @@ class Fit(Result):
         `times` default to the data's, and `start`, `covariates` and `removed` to those of the
         fitted runs in turn. `changes` set parameters of the equations to other values.
         """
-        times = np.asarray(np.unique(self.series["time"]) if times is None else times, float)
+        times = np.unique(self.series["time"]) if times is None else times
+        times = Clock.of(self.series).times(times)
         if times.ndim != 1 or len(times) < 2 or not (np.diff(times) > 0).all():
             raise InputError("times must be a rising sequence")
         shape = whole("runs", runs, 1, 1_000_000), len(self.data.states)
         starts = np.resize(np.asarray(self.first_states if start is None else start, float), shape)
         changed = self.model.replace(**changes).parameters if changes else {}
         process = replace(self.process, values=self.values | self.equations.flattened(changed))
-        unit = {
-            key: value for key, value in self.series.attrs.items() if key in ("time_unit", "titles")
-        }
+        kept = ("time_unit", "time_origin", "titles")
+        unit = {key: value for key, value in self.series.attrs.items() if key in kept}
         described = {
             "model": self.name,
             "species": list(self.data.species),

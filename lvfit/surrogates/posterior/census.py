@@ -92,6 +92,7 @@ def _clock(series: xr.Dataset, model: AgentModel) -> tuple[float, list[str]]:
 
 
 def census_of(series: xr.Dataset, model: AgentModel) -> Census:
+    schema.refuse_negative(series)
     if differing := schema.settings(series):
         name, values = next(iter(differing.items()))
         raise InputError(

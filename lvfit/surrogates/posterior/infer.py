@@ -14,6 +14,7 @@ from lvfit.core.files import PathLike
 from lvfit.core.machine import require_memory
 from lvfit.core.parameters import Parameter
 from lvfit.series import schema
+from lvfit.series.clock import from_first_date
 from lvfit.series.read import read_series
 from lvfit.series.variables import Vocabulary
 from lvfit.surrogates.posterior import learning, predictive
@@ -106,7 +107,8 @@ def infer(
     more. `out` keeps them in a folder, where the same call resumes, reuses or extends them.
     """
     model, seed = as_model(model), valid_seed(seed)
-    ranges, series = checked_ranges(model, unknown), read_series(series, model.species)
+    ranges = checked_ranges(model, unknown)
+    series = from_first_date(read_series(series, model.species))
     error = None if error is None else Parameter(at_least=0, at_most=3).checked("error", error)
     census, earlier = census_of(series, model), stored_at(out)
     repeats, (_, times, species) = len(census.counts), census.counts.shape
