@@ -101,7 +101,9 @@ def intervals(sample: xr.Dataset) -> pd.DataFrame:
     for name, variable in sample.data_vars.items():
         lower, median, upper = np.nanquantile(variable, [0.025, 0.5, 0.975], method="nearest")
         diagnostics = {
-            key: variable.attrs[key] for key in ("r_hat", "ess") if key in variable.attrs
+            key: variable.attrs[key]
+            for key in ("r_hat", "ess", "ess_tail")
+            if key in variable.attrs
         }
         rows[name] = {
             "mean": float(variable.mean()),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jax import Array, lax
-from scipy import optimize, stats
+from scipy import optimize
 
 from lvfit import priors
 from lvfit.core.devices import in_double_precision
@@ -26,16 +26,21 @@ from lvfit.inference.uncertainty.bootstrap import with_derived
 
 try:
     import blackjax
+    from arviz_stats.base import array_stats
     from blackjax.adaptation.step_size import dual_averaging_adaptation
 except ImportError:
     raise InputError(
-        "the posterior needs blackjax; from lvfit's folder, run: pip install '.[posterior]'"
+        "the posterior needs blackjax and arviz-stats; from lvfit's folder, run: "
+        "pip install '.[posterior]'"
     ) from None
 
 Prior = Callable[[Any], Any]
 STRETCH = 50  # Draws in one call.
 ACCEPTANCE = 0.85
 WARMUP_WINDOWS = (0.1, 0.15, 0.55, 0.2)  # The metric is updated after the middle two.
+# ArviZ's cut-offs, from Vehtari et al. (2021). It also allows no divergence.
+HIGHEST_R_HAT = 1.01
+LEAST_ESS_A_CHAIN = 100
 
 
 def _already_stated(value: Any) -> Any:
@@ -72,23 +77,30 @@ def _transform(unknown: Unknown, prior: Prior, x: Any) -> tuple[Any, Any]:
     )
 
 
-def _diagnostics(draws: np.ndarray) -> dict[str, float]:
-    """Split R-hat and bulk effective sample size, on normal scores of the ranks."""
-    halves = draws[:, : draws.shape[1] // 2 * 2].reshape(2 * len(draws), -1)
-    scores = stats.norm.ppf(
-        (stats.rankdata(halves).reshape(halves.shape) - 0.375) / (halves.size + 0.25)
-    )
-    r_hat, ess = _diagnose(scores)
-    return {"r_hat": float(r_hat), "ess": float(ess)}
+def diagnostics(draws: np.ndarray) -> dict[str, float]:
+    """ArviZ's rank-normalised, folded R-hat and its effective sample sizes, over (chain, draw)."""
+    with np.errstate(all="ignore"):  # A threshold is infinite in draws that have none.
+        return {
+            "r_hat": float(array_stats.rhat(draws)),
+            "ess": float(array_stats.ess(draws, method="bulk")),
+            "ess_tail": float(array_stats.ess(draws, method="tail", prob=(0.05, 0.95))),
+        }
 
 
-_diagnose = Kernel(
-    lambda draws: (
-        blackjax.diagnostics.potential_scale_reduction(draws),
-        blackjax.diagnostics.effective_sample_size(draws),
-    ),
-    x64=True,
-)
+def faults(posterior: xr.Dataset) -> list[str]:
+    """Why these draws are not reliable. A constant has NaN for R-hat, and does not count."""
+    variables = [one.attrs for one in posterior.data_vars.values()]
+    r_hat = np.nanmax([1.0, *(one["r_hat"] for one in variables)])
+    ess = np.nanmin([np.inf, *(one[key] for one in variables for key in ("ess", "ess_tail"))])
+    needed = LEAST_ESS_A_CHAIN * posterior.sizes["chain"]
+    found = []
+    if r_hat > HIGHEST_R_HAT:
+        found.append(f"the largest R-hat is {r_hat:.3f}, above {HIGHEST_R_HAT}")
+    if ess < needed:
+        found.append(f"the least effective sample size is {ess:.0f}, below {needed}")
+    if posterior.attrs["divergences"]:
+        found.append(f"{posterior.attrs['divergences']} diverged")
+    return found
 
 
 def _stretch_kernel(log_density: Callable[[Array], Array]) -> Kernel:
@@ -212,19 +224,16 @@ def sample(
     shaped = {name: column.reshape(chains, draws) for name, column in columns.items()}
     described = {unknown.name: repr(prior) for unknown, prior in zip(free, chosen, strict=True)}
     posterior = xr.Dataset(
-        {
-            name: (("chain", "draw"), values, _diagnostics(values))
-            for name, values in shaped.items()
-        },
+        {name: (("chain", "draw"), values, diagnostics(values)) for name, values in shaped.items()},
         {"chain": np.arange(chains), "draw": np.arange(draws)},
         {"divergences": int(divergent.sum()), "priors": json.dumps(described), "seed": seed},
     )
-    worst = max(posterior[unknown.name].attrs["r_hat"] for unknown in free)
-    posterior.attrs["converged"] = int(worst < 1.05 and divergent.mean() < 0.02)
-    if not posterior.attrs["converged"]:
+    found = faults(posterior)
+    posterior.attrs["converged"] = int(not found)
+    if found:
         warnings.warn(
-            f"these draws are not reliable: the largest R-hat is {worst:.2f} and {divergent.sum()} "
-            "diverged; use firmer priors, fix what the data leave open, or raise warmup",
+            f"these draws are not reliable: {', and '.join(found)}; raise draws and warmup, use "
+            "firmer priors, or fix what the data leave open",
             stacklevel=3,
         )
     return posterior
