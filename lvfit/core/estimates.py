@@ -56,8 +56,16 @@ class Estimate:
         return dict(vars(self))
 
     def __str__(self) -> str:
-        if self.lower is None and self.upper is None or self.lower == self.upper:
+        if self.lower == self.upper:
             return number(self.estimate)
+        return f"{number(self.estimate)} (95%: {self.interval})"
+
+
+@dataclass(frozen=True)
+class Unbounded(Estimate):
+    """What the data leave open at both ends, as distinct from what was not worked out."""
+
+    def __str__(self) -> str:
         return f"{number(self.estimate)} (95%: {self.interval})"
 
 

@@ -154,6 +154,11 @@ def compare(
             )
             fits[name] = fitters[name]() if is_trials else fitters[name](assume_form=True)
             advance(1)
+    sizes = {result.observations for result in fits.values()}
+    if len(sizes) > 1 and any(isinstance(one, Fit) and one.data.alone for one in fits.values()):
+        # Not all equations hold while a species is absent.
+        options["coexisting_only"] = True
+        return compare(data, forms, fix=fix, vary=vary, seed=seed, **options)
     if len({(getattr(result, "method", ""), result.observations) for result in fits.values()}) > 1:
         raise InputError(
             "these forms use different data or methods, so AICc cannot rank them; give one method"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from lvfit.series.periods import Swing, swing_of
 
 ENOUGH_RUNS = 8
 BLOCKS = 20
+CLUSTERS_A_RUN = 2 * BLOCKS  # At most.
 ROWS_A_TREATMENT = 30  # At the least, in a sample.
 
 
@@ -20,8 +21,17 @@ def _first_rows(runs: Sequence[Run], rows: int) -> list[Run]:
     return [run[: rows - at] for run, at in zip(runs, before, strict=False) if at < rows - 1]
 
 
+class Ending(NamedTuple):
+    """A run's rows from the last with every species to its last count, and which are lost."""
+
+    rows: Run
+    lost: np.ndarray
+
+
 @dataclass(frozen=True)
 class Data:
+    """`runs` hold the rows with every species, and `alone` those with only some of them."""
+
     runs: Sequence[Run]
     states: tuple[str, ...]
     species: tuple[str, ...]
@@ -30,6 +40,11 @@ class Data:
     skips_steps: bool = False  # Whether agents took several steps between two rows.
     held: Mapping[str, float] = field(default_factory=dict)  # Each covariate's reference value.
     effect_sizes: Mapping[str, float] = field(default_factory=dict)
+    alone: Sequence["Data"] = ()  # For each set of species that remains.
+    endings: Sequence[Ending] = ()  # One for each run.
+    known_frequency: float | None = None  # That of the data which these are `alone` in.
+    continues: bool = False  # Whether each run's first row is the last of other data.
+    first_run: int = 0  # Its number among all runs, which keeps the clusters apart.
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -59,7 +74,8 @@ class Data:
 
     @property
     def observations(self) -> int:
-        return int(np.isfinite(self.counts).sum())
+        repeated = len(self.runs) * len(self.states) if self.continues else 0
+        return int(np.isfinite(self.counts).sum()) - repeated
 
     @cached_property
     def means(self) -> np.ndarray:
@@ -99,6 +115,8 @@ class Data:
     @cached_property
     def frequency(self) -> float:
         """The angular frequency of the cycles, or of a slow swing if none shows."""
+        if self.known_frequency:
+            return self.known_frequency
         span = max(run.time[-1] - run.time[0] for run in self.runs)
         return 2 * np.pi / (self.period if np.isfinite(self.period) else span)
 
@@ -112,12 +130,13 @@ class Data:
         enough = lengths.sum() ** 2 / (lengths @ lengths) >= ENOUGH_RUNS
         size = lengths.max() if enough else max(3, lengths.sum() // BLOCKS)
         return [
-            index * BLOCKS * 2 + np.arange(length) * max(1, length // size) // length
-            for index, length in enumerate(lengths)
+            index * CLUSTERS_A_RUN + np.arange(length) * max(1, length // size) // length
+            for index, length in enumerate(lengths, self.first_run)
         ]
 
     def _sample(self, runs: Sequence[Run]) -> "Data":
-        return replace(self, runs=runs, source_rows=self.source_rows or len(self.counts))
+        rows = self.source_rows or len(self.counts)
+        return replace(self, runs=runs, source_rows=rows, alone=(), endings=())
 
     def thinned(self, every: int) -> "Data":
         """Counts alone, from every nth row that has any."""

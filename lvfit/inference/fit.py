@@ -50,6 +50,7 @@ class FitOptions(Design, total=False):
     shared_sigma: bool
     drop_zeros: bool
     pool: bool
+    coexisting_only: bool
     assume_form: bool
     check: bool | None
     intervals: bool
@@ -181,6 +182,7 @@ def fit(
     shared_sigma: bool = False,
     drop_zeros: bool = False,
     pool: bool = False,
+    coexisting_only: bool = False,
     vary: str | None = None,
     seed: int = 0,
     assume_form: bool = False,
@@ -203,7 +205,8 @@ def fit(
 
     `noise` is the distribution of the observation error, and `shared_sigma` gives both species
     the same. `drop_zeros` treats zeros as missing. `pool` allows runs made under different
-    settings. `vary` is the parameter or column that the threshold is in. `seed` varies the starts.
+    settings, or that differ. `coexisting_only` leaves out the rows in which a species is absent.
+    `vary` is the parameter or column that the threshold is in. `seed` varies the starts.
 
     The threshold allows every rate to depart smoothly from its form. `assume_form=True` skips
     that, and gives the narrower interval that holds only if the form is exact. `check=False` skips
@@ -224,6 +227,7 @@ def fit(
     options = Options(
         method or "", noise, fixed, *flags, vary, valid_seed(seed), device, **setup.options
     )
+    options = replace(options, coexisting_only=coexisting_only)
     try:
         chosen, notes = chosen_method(equations, prepared(equations, series, options), options)
     except InputError as error:

@@ -18,3 +18,4 @@ class Options:
     removed: dict[str, str] = field(default_factory=dict)  # The column for each species.
     kill_rate: str | None = None
     kill_rate_per: float = 1.0
+    coexisting_only: bool = False  # Leave out the rows in which a species is absent.

@@ -19,6 +19,7 @@ class Run:
     counts: np.ndarray
     tallies: dict[str, np.ndarray] = field(default_factory=dict)
     covariates: dict[str, np.ndarray] = field(default_factory=dict)  # Removals too.
+    place: int = 0  # In the series, where labels may repeat. The parts of a run share it.
 
     def __len__(self) -> int:
         return len(self.time)
@@ -28,7 +29,7 @@ class Run:
             {name: values[rows] for name, values in group.items()}
             for group in (self.tallies, self.covariates)
         )
-        return Run(self.label, self.time[rows], self.counts[rows], tallies, covariates)
+        return Run(self.label, self.time[rows], self.counts[rows], tallies, covariates, self.place)
 
     def covariate_at(self, name: str, times: np.ndarray) -> np.ndarray:
         """The value that holds at each time. The last row may lack one. A removal does not hold."""

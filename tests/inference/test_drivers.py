@@ -6,7 +6,9 @@ from scipy import integrate, stats
 
 import lvfit
 from experiments import drivers_worlds as worlds
+from lvfit.equations.removals import share_of
 from lvfit.inference.design import set_up
+from lvfit.inference.diagnostics.states import FittedProcess
 from lvfit.inference.likelihoods.assemble import chosen_method, objective_for, prepared
 from lvfit.inference.options import Options
 
@@ -204,3 +206,32 @@ def test_bad_drivers_are_named(changes, options, message):
     table = worlds.monthly(0, 2).drop(columns=["harvest", "run"]).assign(**changes)
     with pytest.raises(lvfit.InputError, match=message):
         lvfit.fit(RM, table, **options)
+
+
+def test_copies_lose_the_true_share_in_a_harvest_that_has_no_count():
+    def field(_, state):
+        prey, predator = state
+        return prey * (0.8 - 0.002 * predator), predator * (0.0005 * prey - 0.5)
+
+    state, rows = np.array([600.0, 200.0]), []
+    for year in range(24):
+        taken = 0.4 * state[0] * (year % 4 == 1)
+        rows.append((year, *(state * np.nan if taken else state), taken))
+        state = integrate.solve_ivp(field, (0, 1), state - [taken, 0], rtol=1e-9).y[:, -1]
+    table = pd.DataFrame(rows, columns=["year", "prey", "predator", "harvest"])
+    equations, series, _, more, _ = set_up(
+        lvfit.LotkaVolterra, table, {}, {"removed": "prey=harvest"}
+    )
+    options = Options("trajectory", **more)
+    method = chosen_method(equations, prepared(equations, series, options), options)[0]
+    values = {"alpha": 0.8, "beta": 0.002, "gamma": 0.5, "delta": 0.0005}
+    values |= {"start_prey": 600, "start_predator": 200, "sigma_prey": 0, "sigma_predator": 0}
+    years = np.arange(24.0)
+    shares = FittedProcess(method, values, 0.5, years).inputs_like(0, years)[share_of("prey")]
+    assert shares == pytest.approx(0.4 * (years % 4 == 1), abs=1e-3)
+
+
+@pytest.mark.slow
+def test_the_first_of_many_labels_has_one_interval(mixed_runs):
+    fit = lvfit.fit(RM, mixed_runs.isel(run=slice(7), time=slice(300)), differ="m=run", **QUICK)
+    assert fit.hopf(label=0) == fit.hopf() != fit.hopf(label=1)

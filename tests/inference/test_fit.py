@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import lvfit
 from lvfit import InputError, LotkaVolterra, RosenzweigMacArthur, WellMixed
@@ -215,7 +216,8 @@ def test_runs_are_used_up_to_extinction_and_up_to_the_cap():
     capped = runs["time"].where(runs["refused_births"] > 0).min("time") - 1
     usable = np.fmin(runs["extinction_time"], capped).fillna(600)
     assert runs["capped"].any() and (usable == runs["extinction_time"]).any()
-    assert lvfit.fit("logistic", runs, intervals=False).observations == 5 * usable.sum()
+    fit = lvfit.fit("logistic", runs, intervals=False, coexisting_only=True)
+    assert fit.observations == 5 * usable.sum()
 
 
 @pytest.mark.slow
@@ -297,3 +299,14 @@ def test_a_short_filter_has_the_same_values_alone_as_in_a_batch(pelts):
     assert list(map(objective.value, points)) == pytest.approx(objective.at(points), rel=1e-11)
     point, coarse = points[0], objective.with_settings(stride=4)
     assert objective.value(point) != coarse.value(point) == pytest.approx(coarse.at(points)[0])
+
+
+def test_runs_of_different_worlds_are_told_to_differ(mixed_runs, mixed_fit):
+    assert next(one for one in mixed_fit.checks if one["kind"] == "runs")["agrees"]
+    richer = lvfit.simulate(WellMixed(K=380), 1000, 3, first_run=10)
+    runs = xr.concat([mixed_runs.isel(run=slice(3), time=slice(1001)), richer], "run")
+    fit = lvfit.fit(RosenzweigMacArthur, runs.drop_attrs(), assume_form=True, intervals=False)
+    assert not fit.supported and "`differ={'K': 'run'}`" in fit.hopf().reason
+    between = next(one for one in fit.checks if one["kind"] == "runs")
+    assert between["statistic"] == "sd of log K between runs"
+    assert between["observed"] == pytest.approx(np.log(380 / 320) / 2, rel=0.3)

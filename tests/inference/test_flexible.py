@@ -194,7 +194,7 @@ def test_a_missed_season_is_unsupported(unit):
 
 
 def test_equations_whose_runs_look_nothing_like_the_data(mixed_runs):
-    slow = fitted(mixed_runs, fix={"m": 0.2, "e": 0.007}, assume_form=True)
+    slow = fitted(mixed_runs, fix={"m": 0.2, "e": 0.007}, assume_form=True, coexisting_only=True)
     assert slow.hopf().status == "unsupported"
     assert "spectrum" in {check["kind"] for check in slow.checks if not check["agrees"]}
 

@@ -116,13 +116,12 @@ def test_the_events_likelihood_is_a_sum_of_poissons(mixed_runs, mixed_fit):
         "predator_births": p["e"] * kills,
         "predator_deaths": p["m"] * predators,
     }
-    alive = (n > 0) & (predators > 0)
     expected = sum(
-        stats.poisson.logpmf(mixed_runs[name].values[:, 1:], rate / 365)[alive].sum()
+        stats.poisson.logpmf(mixed_runs[name].values[:, 1:], rate / 365).sum()
         for name, rate in rates.items()
     )
     assert mixed_fit.log_likelihood == pytest.approx(expected, abs=1e-4)
-    assert mixed_fit.observations == 5 * alive.sum()
+    assert mixed_fit.observations == 3 * (n > 0).sum() + 2 * (predators > 0).sum()
 
 
 @pytest.mark.parametrize(

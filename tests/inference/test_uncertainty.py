@@ -3,17 +3,19 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 
 import lvfit
 from lvfit import priors
+from lvfit.inference.diagnostics.inverse import from_inverse
 from lvfit.inference.optimise.lbfgs import minimise
 from lvfit.inference.optimise.lockstep import side_by_side
 from lvfit.inference.optimise.objective import Slope
 from lvfit.inference.optimise.search import Optimum
 from lvfit.inference.uncertainty.constrained import Constrained
 from lvfit.inference.uncertainty.profile import Uncertainty
-from lvfit.inference.uncertainty.quantities import Coordinate, Discontinuous
+from lvfit.inference.uncertainty.quantities import Coordinate, Discontinuous, of_parameters
 
 EATEN = np.array([3, 0, 5, 2, 4, 1, 6, 3, 2, 4, 3, 5.0])
 
@@ -264,3 +266,37 @@ def test_an_interval_allows_for_noise_in_the_counts_or_in_the_process():
     held = fitted(fix={"m": fit.parameters["m"].lower}, intervals=False)
     cut = fit.uncertainty.critical_root(1.0 * (np.array(fit.free) == "m"))
     assert np.sqrt(2 * (fit.log_likelihood - held.log_likelihood)) == pytest.approx(cut, rel=0.05)
+
+
+@pytest.mark.parametrize(("width", "r_hat"), [(0.0, 1.52), (0.1, 1.32), (1.0, 1.0)])
+def test_a_chain_that_is_too_narrow_shows_in_r_hat(width, r_hat):
+    pytest.importorskip("blackjax")
+    from lvfit.inference.uncertainty.posterior import diagnostics, faults
+
+    draws = np.random.default_rng(0).normal(size=(4, 1000)) * [[width], [1], [1], [1]]
+    sample = xr.Dataset({"x": (("chain", "draw"), draws, diagnostics(draws))})
+    assert sample["x"].attrs["r_hat"] == pytest.approx(r_hat, abs=0.03)
+    assert bool(faults(sample.assign_attrs(divergences=0))) == (width < 1)
+
+
+def test_a_quantity_without_bounds_says_so(poisson_fit):
+    """Neither has a slope that a profile could follow."""
+    best = poisson_fit.values["a"]
+    for quantity in (lambda p: np.sign(p["a"] - 0.99 * best), lambda p: p["a"] * np.inf):
+        assert str(poisson_fit.interval(quantity)) == "unknown (95%: no bounds)"
+    assert str(poisson_fit.interval(lambda p: 2.0)) == "2"
+
+
+@pytest.mark.parametrize(("lower", "status"), [(0.3, "found"), (0.1, "unidentified")])
+def test_a_threshold_that_may_be_five_times_its_estimate_is_unidentified(
+    poisson_fit, lower, status
+):
+    """One over the threshold is linear in `a`, and falls from 1 to `lower` over its interval."""
+    a = poisson_fit.parameters["a"]
+    slope = (1 - lower) / (a.estimate - a.lower)
+    inverse = of_parameters(
+        poisson_fit.uncertainty.optimum.objective,
+        ["a"],
+        lambda values: (1 + slope * (values[0] - a.estimate), np.array([slope])),
+    )
+    assert from_inverse(poisson_fit.uncertainty, inverse, "K", "open").status == status

@@ -6,16 +6,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from scipy.special import gammainc, ndtr, pdtr, pdtrik
 
 from lvfit.core.errors import ComputationError
 from lvfit.core.estimates import Threshold
 from lvfit.core.text import number
+from lvfit.equations.drivers import LABEL, drivers_of
 from lvfit.equations.dynamics import TIME
-from lvfit.inference.diagnostics import features
+from lvfit.equations.model import Equations
+from lvfit.inference.diagnostics import features, heterogeneity
 from lvfit.inference.diagnostics.replicates import MOST_RUNS, Replicates, replicated
 from lvfit.inference.diagnostics.states import FittedProcess
+from lvfit.inference.likelihoods.method import Method
+from lvfit.inference.uncertainty.profile import Uncertainty
 from lvfit.series.dates import YEARS
+from lvfit.series.variables import titles_of
 
 BEYOND_CHANCE = 3.5  # Standard deviations: about 1% over some twenty statistics.
 BEYOND_CHANCE_FOR_SHARES = 4.7  # The same chance, for their exponential tails.
@@ -24,6 +30,7 @@ FEWEST_CYCLES = 5
 NOISELESS = 0.01  # Where simulated ranges vary less than this, a short series tests them well.
 YEARLY = 0.3  # A share of the variance.
 YEARLY_SHARE = "share of variance that follows the calendar year"
+MOST_COMPARED = 50  # Runs, the longest.
 
 Check = dict[str, Any]
 
@@ -123,6 +130,69 @@ def checked(process: FittedProcess, time_unit: str | None) -> Verdict:
         return first
     second = _on_some_runs(process, time_unit, MOST_RUNS)
     return first if second.fault else second
+
+
+def _unknowns_by_parameter(equations: type[Equations]) -> dict[str, list[str]]:
+    drivers = drivers_of(equations)
+    of_drivers = {name for one in drivers for name in one.names}
+    groups = {name: [name] for name in equations.declared if name not in of_drivers}
+    return groups | {one.parameter: list(one.names) for one in drivers if one.kind == LABEL}
+
+
+def _between_runs(method: Method, uncertainty: Uncertainty, column: str) -> Verdict:
+    runs = method.data.runs
+    if len(runs) < 2 or method.options.pool:
+        return Verdict()
+    longest = np.argsort([-len(run) for run in runs], kind="stable")[:MOST_COMPARED]
+    groups = _unknowns_by_parameter(method.equations)
+    found = heterogeneity.between_runs(uncertainty, groups, longest)
+    if not found:
+        return Verdict()
+    about = f"sd of log {found[0].parameter} between runs"
+    numbers = (found[0].size, 0, 0, heterogeneity.TOLERATED_SD)
+    checks = [as_check("runs", about, numbers, not found[0].is_clear)]
+    names = [one.parameter for one in found if one.is_clear]
+    if not names:
+        return Verdict(checks)
+    # Counts seldom tell which parameter it is, and runs most often differ in their enrichment.
+    capacity = method.equations.hopf_parameter.partition("[")[0]
+    example = {capacity if capacity in names else names[0]: column}
+    return Verdict(
+        checks,
+        f"the runs differ, as if in {' or '.join(names)}; give each run its own value, as with "
+        f"`differ={example}`, or fit them as one with `pool=True`",
+    )
+
+
+def _with_and_without_others(method: Method, uncertainty: Uncertainty) -> Verdict:
+    """The simulated runs end where a species is lost, so the rows beyond need their own check."""
+    groups = _unknowns_by_parameter(method.equations)
+    names = [name for group in groups.values() for name in group]
+    found = heterogeneity.shift_by_absences(uncertainty, names)
+    if found is None:
+        return Verdict()
+    about = f"shift of log {found.parameter} by the rows that lack a species"
+    numbers = (found.size, 0, 0, heterogeneity.TOLERATED_SHIFT)
+    fault = (
+        f"the rows in which a species is absent need another {found.parameter} than the rest; "
+        "`coexisting_only=True` leaves them out"
+    )
+    check = as_check("absence", about, numbers, not found.is_clear)
+    return Verdict([check], fault if found.is_clear else "")
+
+
+def with_runs_compared(
+    verdict: Verdict, method: Method, uncertainty: Uncertainty, series: xr.Dataset
+) -> Verdict:
+    """With the checks that all parts of the data share the parameters of `method`."""
+    verdicts = [
+        verdict,
+        _between_runs(method, uncertainty, titles_of(series).get("run", "run")),
+        _with_and_without_others(method, uncertainty),
+    ]
+    checks = [check for one in verdicts for check in one.checks]
+    fault = "; and ".join(one.fault for one in verdicts if one.fault)
+    return replace(verdict, checks=checks, fault=fault)
 
 
 def _on_some_runs(process: FittedProcess, time_unit: str | None, skipped: int) -> Verdict:

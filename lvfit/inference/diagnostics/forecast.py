@@ -11,10 +11,11 @@ from lvfit.core.errors import InputError, choose, valid_seed, whole
 from lvfit.core.parameters import Parameter
 from lvfit.equations.drivers import LOG, drivers_of
 from lvfit.equations.removals import is_removal, removal_of
+from lvfit.inference.data import Data
 from lvfit.inference.diagnostics.states import FittedProcess
 from lvfit.inference.inputs import as_given, as_numbers
 from lvfit.inference.likelihoods.method import Method
-from lvfit.inference.likelihoods.noise import COUNT_NOISES
+from lvfit.inference.likelihoods.noise import COUNT_NOISES, log_variance
 from lvfit.inference.uncertainty.profile import Uncertainty
 from lvfit.series import schema
 from lvfit.series.variables import matching
@@ -124,6 +125,53 @@ def _plausible_parameters(
     return objective.values(points)
 
 
+def index_of(data: Data, label: Any) -> int:
+    labels = [run.label for run in data.runs]
+    if label is not None and label not in labels:
+        raise InputError(f"run {label!r} is not among the fitted runs")
+    return 0 if label is None else labels.index(label)
+
+
+def _last_state(process: FittedProcess, index: int, random: np.random.Generator) -> np.ndarray:
+    """One draw of the true states at a run's last count, before any is taken as lost."""
+    method = process.method
+    data, rows = method.data, method.data.endings[index].rows
+
+    def drawn(of: Method, run: int) -> np.ndarray:
+        track = replace(process, method=of).track(run)
+        mean, covariance = track.filtered[-1], track.filtered_covariance[-1]
+        return np.exp(random.multivariate_normal(mean, covariance, check_valid="ignore"))
+
+    state = drawn(method, index)
+    if len(rows) == 1:
+        return state
+    for part in data.alone:
+        for number, run in enumerate(part.runs):
+            if run.place == rows.place and run.time[-1] == rows.time[-1]:
+                places = [data.states.index(name) for name in part.states]
+                state[places] = drawn(method.for_part(part), number)
+                return state
+    # The fit stopped short of these rows, so the counts are all that is known.
+    for place, sigma in enumerate(method.noise_levels(process.values, "sigma")):
+        counts = rows.counts[np.isfinite(rows.counts[:, place]), place]
+        if not len(counts):
+            continue
+        count = counts[-1] or data.detection_limits[place]
+        if method.options.noise == "normal":
+            sigma = min(sigma / count, 1.0)
+        variance = log_variance(method.options.noise, count, sigma)
+        state[place] = count * np.exp(np.sqrt(variance) * random.normal())
+    return state
+
+
+def _lost(method: Method, index: int) -> np.ndarray:
+    """The species that a run ends without. One zero is enough only where it counts every animal."""
+    rows, lost = method.data.endings[index]
+    is_census = (_extinction_levels(method, {}) > 0) | (not method.noises)
+    is_repeated = (rows.counts == 0).sum(axis=0) > 1
+    return np.where(is_census, lost | (rows.counts[-1] == 0), lost & is_repeated)
+
+
 def forecast(
     process: FittedProcess,
     uncertainty: Uncertainty,
@@ -134,22 +182,23 @@ def forecast(
     seed: int,
 ) -> xr.Dataset:
     data = process.method.data
-    labels = [run.label for run in data.runs]
-    if label is not None and label not in labels:
-        raise InputError(f"run {label!r} is not among the fitted runs")
-    index, draws = 0 if label is None else labels.index(label), whole("draws", draws, 40, 100_000)
+    index = index_of(data, label)
+    draws = whole("draws", draws, 40, 100_000)
     run, times = data.runs[index], np.atleast_1d(np.asarray(times, float))
-    if not (np.isfinite(times).all() and (np.diff(times, prepend=run.time[-1]) > 0).all()):
-        raise InputError(
-            f"forecast times must rise, and come after the last fitted time, {run.time[-1]:g}"
-        )
+    ending = data.endings[index].rows
+    now = ending.time[-1]
+    if not (np.isfinite(times).all() and (np.diff(times, prepend=now) > 0).all()):
+        raise InputError(f"forecast times must rise, and come after the last count, at {now:g}")
+    last = {}
+    for name, recorded in ending.covariates.items():
+        known = recorded[np.isfinite(recorded)]
+        last[name] = known[-1:] if len(known) else run.covariate_at(name, run.time[-1:])
     future = _given(process.method, scenario, (draws, len(times)))
-    future = {name: np.full((draws, len(times)), v) for name, v in run.treatment.items()} | future
+    future = {name: np.full((draws, len(times)), last[name]) for name in run.treatment} | future
     if "time" in run.covariates:
         future.setdefault("time", np.tile(times, (draws, 1)))
     if lacking := [name for name in data.held if name not in future]:
         raise InputError(f"a forecast needs the future values of {lacking[0]}, in `covariates=`")
-    last = {name: run.covariate_at(name, run.time[-1:]) for name in run.covariates}
     held = {
         name: np.insert(future.get(name, np.zeros((draws, len(times)))), 0, last.get(name, 0), 1)
         for name in last | future
@@ -157,14 +206,14 @@ def forecast(
     levels = _extinction_levels(process.method, scenario.extinct_below)
 
     random = np.random.default_rng(valid_seed(seed))
-    values, logs = _plausible_parameters(uncertainty, draws, random), []
+    values = _plausible_parameters(uncertainty, draws, random)
+    starts = np.empty((draws, len(data.states)))
     for draw in range(draws):
         drawn = replace(process, values={name: column[draw] for name, column in values.items()})
-        mean, covariance = (part[-1] for part in drawn.track(index)[2:])
-        logs.append(random.multivariate_normal(mean, covariance, check_valid="ignore"))
-    is_extinct = (run.counts[-1] == 0) & (not process.method.noises)
-    varied, starts = replace(process, values=values), np.where(is_extinct, 0.0, np.exp(logs))
-    states = varied.paths(starts, np.append(run.time[-1], times), held, random, levels)[:, 1:]
+        starts[draw] = _last_state(drawn, index, random)
+    starts[:, _lost(process.method, index)] = 0
+    varied = replace(process, values=values)
+    states = varied.paths(starts, np.append(now, times), held, random, levels)[:, 1:]
     variables = {}
     for name, sample in (("", states), ("_observed", varied.observed(states, random))):
         bands = np.quantile(sample, [0.5, 0.025, 0.975], axis=0, method="nearest")

@@ -10,10 +10,11 @@ from lvfit.inference.uncertainty.quantities import Quantity
 
 NO_UPPER_BOUND = "the data set no upper bound"
 OTHERS_HAVE_ONE = "the best fit has no threshold, but others nearly as good do"
+OPEN = 5  # An interval that reaches this many times its estimate counts as having no end.
 
 
 def from_inverse(
-    uncertainty: Uncertainty, inverse: Quantity, name: str, if_open: str, least: float = 0.0
+    uncertainty: Uncertainty, inverse: Quantity, name: str, if_open: str
 ) -> Threshold | None:
     """From the profile of one over the threshold. None if the data rule out any threshold."""
     centre = inverse(uncertainty.optimum.point)[0]
@@ -21,7 +22,7 @@ def from_inverse(
     highest = uncertainty.end(inverse, 1, np.inf)
     if highest is not None and highest <= 0:
         return None
-    lowest = uncertainty.end(inverse, -1, least) if centre > 0 else None
+    lowest = uncertainty.end(inverse, -1, centre / OPEN) if centre > 0 else None
     if highest is None:
         return replace(unknown, upper=lowest and 1 / lowest, reason="the data set no lower bound")
     if lowest is None:

@@ -55,7 +55,7 @@ def replicated(
     runs = _sampled_runs(process, period, skipped, most_times)
     times = np.unique(np.concatenate([clock for _, _, clock in runs]))
     starts = np.concatenate([process.starts(index, REPLICATES, random) for index, _, _ in runs])
-    inputs = [process.inputs_like(run, times + run.time[0] - clock[0]) for _, run, clock in runs]
+    inputs = [process.inputs_like(i, times + run.time[0] - clock[0]) for i, run, clock in runs]
     covariates = {
         name: np.repeat([one.get(name, 0 * times) for one in inputs], REPLICATES, axis=0)
         for name in sorted(set().union(*inputs))

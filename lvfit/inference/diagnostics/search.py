@@ -20,7 +20,6 @@ from lvfit.inference.uncertainty import quantities
 from lvfit.inference.uncertainty.profile import TWO_FREEDOMS, Uncertainty
 from lvfit.inference.uncertainty.quantities import Quantity
 
-OPEN = 5  # An interval that reaches this many times its estimate counts as having no end.
 RICHEST_START = 20  # Times the centre: the search for the threshold begins no higher.
 MOST_PROFILED = 6  # Labels. With more, each threshold gets Wald's interval.
 
@@ -219,7 +218,7 @@ class ThresholdSearch:
         found = Threshold(parameter=name, status="none", reason=reason)
         if gradient.any():
             if_open = NO_UPPER_BOUND + " near the best fit" * bool(centre > 0)
-            found = from_inverse(self.uncertainty, inverse, name, if_open, centre / OPEN) or found
+            found = from_inverse(self.uncertainty, inverse, name, if_open) or found
             unit = self.values[self.axis.name] if relative else 1.0
             if found.lower and self._cycles_below(found.lower * unit):
                 reason = f"the best fit{self.described} changes stability more than once"
@@ -238,8 +237,11 @@ class ThresholdSearch:
         """If `relative`, as a multiple of the parameter's value in the data."""
         return self.rescaled(self.unscaled(relative))
 
-    def by_label(self) -> dict[str, Threshold]:
-        """Under each label, if anything but the threshold's own parameter differs between them."""
+    def by_label(self, first: Threshold) -> dict[str, Threshold]:
+        """Under each label, if anything but the threshold's own parameter differs between them.
+
+        `first` is the fit's own threshold, which is that under the first label.
+        """
         equations = self.equations
         splits = [one for one in drivers_of(equations) if one.kind == kinds.LABEL]
         columns = list(dict.fromkeys(one.column for one in splits if one.parameter != self.name))
@@ -249,14 +251,13 @@ class ThresholdSearch:
         table = np.concatenate([[run.covariates[c][:-1] for c in columns] for run in runs], 1).T
         present = np.unique(table, axis=0)
         uncertainty = replace(self.uncertainty, wald=len(present) > MOST_PROFILED)
-        return {
-            ", ".join(
-                equations.labels[c][int(i)] for c, i in zip(columns, row, strict=True)
-            ): replace(
-                self, uncertainty=uncertainty, labels=dict(zip(columns, row, strict=True))
-            ).threshold()
-            for row in present
-        }
+        found = {}
+        for row in present:
+            indices = dict(zip(columns, row, strict=True))
+            label = ", ".join(equations.labels[c][int(index)] for c, index in indices.items())
+            under = replace(self, uncertainty=uncertainty, labels=indices)
+            found[label] = under.threshold() if row.any() else first
+        return found
 
     def notes(self, found: Threshold) -> list[str]:
         """For a threshold in a column: which side cycles, and whether the data reach it."""

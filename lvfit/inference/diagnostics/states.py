@@ -1,11 +1,12 @@
 """What a fit says about the true populations: smoothed states, residuals and simulated runs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
@@ -15,7 +16,6 @@ from lvfit.equations.removals import LEAST_LEFT, removal_of, share_of
 from lvfit.inference.likelihoods.kalman import Track
 from lvfit.inference.likelihoods.method import Method, model_at
 from lvfit.inference.likelihoods.noise import COUNT_NOISES, LEAST_ERROR, log_variance
-from lvfit.inference.runs import Run
 from lvfit.series import schema
 from lvfit.series.runs import Rows, joined
 
@@ -42,26 +42,40 @@ class FittedProcess:
     def _levels(self, role: str) -> np.ndarray:
         return np.stack(np.broadcast_arrays(*self.method.noise_levels(self.values, role)), -1)
 
-    def _series(self, columns: list[dict[str, np.ndarray]]) -> xr.Dataset:
+    def _series(
+        self, columns_of: Callable[["FittedProcess", int], dict[str, np.ndarray]], if_absent: float
+    ) -> xr.Dataset:
+        """Every fitted row of every run, with `if_absent` for the species that it lacks."""
         data = self.method.data
-        parts = [
-            Rows(run.label, run.time, found) for run, found in zip(data.runs, columns, strict=True)
-        ]
+        frames: dict[int, list[pd.DataFrame]] = {}
+        for number, run in enumerate(data.runs):
+            frames[run.place] = [pd.DataFrame(columns_of(self, number), run.time)]
+        names = frames[data.runs[0].place][0].columns
+        for part in data.alone:
+            process = replace(self, method=self.method.for_part(part))
+            for number, run in enumerate(part.runs):
+                frame = pd.DataFrame(columns_of(process, number), run.time)
+                frame = frame.reindex(columns=names, fill_value=if_absent)
+                frames.setdefault(run.place, []).append(frame.iloc[int(part.continues) :])
+        labels = {run.place: run.label for part in (data, *data.alone) for run in part.runs}
+        parts = []
+        for place, pieces in frames.items():
+            frame = pd.concat(pieces).sort_index()
+            columns = {name: frame[name].values for name in names}
+            parts.append(Rows(labels[place], frame.index.values, columns))
         return schema.with_species(joined(parts, axis=self.axis), data.species)
 
+    def smoothed_of(self, index: int) -> dict[str, np.ndarray]:
+        mean, covariance = self.method.smoothed(self.values, index, self.stride / 2)
+        spread = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2).clip(0))
+        return {
+            state + suffix: np.exp(mean[:, place] + side * Z95 * spread[:, place])
+            for place, state in enumerate(self.method.data.states)
+            for suffix, side in (("", 0), ("_lower", -1), ("_upper", 1))
+        }
+
     def smoothed(self) -> xr.Dataset:
-        columns = []
-        for run in range(len(self.method.data.runs)):
-            mean, covariance = self.method.smoothed(self.values, run, self.stride / 2)
-            spread = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2).clip(0))
-            columns.append(
-                {
-                    state + suffix: np.exp(mean[:, index] + side * Z95 * spread[:, index])
-                    for index, state in enumerate(self.method.data.states)
-                    for suffix, side in (("", 0), ("_lower", -1), ("_upper", 1))
-                }
-            )
-        return self._series(columns)
+        return self._series(FittedProcess.smoothed_of, 0.0)
 
     def residuals_of(self, index: int) -> dict[str, np.ndarray]:
         data, noise, sigma = self.method.data, self.method.options.noise, self._levels("sigma")
@@ -81,7 +95,7 @@ class FittedProcess:
         return {state: scores[:, i] for i, state in enumerate(data.states) if data.observed[i]}
 
     def residuals(self) -> xr.Dataset:
-        return self._series([self.residuals_of(run) for run in range(len(self.method.data.runs))])
+        return self._series(FittedProcess.residuals_of, np.nan)
 
     def paths(
         self,
@@ -118,13 +132,17 @@ class FittedProcess:
             return np.tile(counts, (copies, 1))
         return centre * np.exp(np.sqrt(variance) * random.normal(size=(copies, len(counts))))
 
-    def inputs_like(self, run: Run, times: np.ndarray) -> dict[str, np.ndarray]:
+    def inputs_like(self, number: int, times: np.ndarray) -> dict[str, np.ndarray]:
         """For a copy of a run. It loses the same shares, since real harvests follow the counts."""
+        run = self.method.data.runs[number]
         found = {name: run.covariate_at(name, times) for name in run.covariates}
         for index, name in enumerate(self.method.data.states):
-            seen = run.counts[:, index] > 0
-            if removal_of(name) in found and seen.any():
-                counts = np.interp(times, run.time[seen], run.counts[seen, index])
+            if removal_of(name) in found:
+                sizes = run.counts[:, index]
+                if (~(sizes > 0) & (run.covariates[removal_of(name)] > 0)).any():
+                    logs = self.method.smoothed(self.values, number, self.stride / 2)[0]
+                    sizes = np.where(sizes > 0, sizes, np.exp(logs[:, index]))
+                counts = np.interp(times, run.time, np.where(sizes > 0, sizes, 1.0))
                 found[share_of(name)] = (found[removal_of(name)] / counts).clip(0, 1 - LEAST_LEFT)
                 found[removal_of(name)] = np.minimum(found[removal_of(name)], 0)
         return found
@@ -135,7 +153,7 @@ class FittedProcess:
         run, random = self.method.data.runs[0], np.random.default_rng(0)
         times = np.linspace(run.time[0], run.time[-1], BAND_TIMES)
         times = np.union1d(times, run.time) if self.method.data.is_driven else times
-        inputs = {n: np.tile(v, (BAND_RUNS, 1)) for n, v in self.inputs_like(run, times).items()}
+        inputs = {n: np.tile(v, (BAND_RUNS, 1)) for n, v in self.inputs_like(0, times).items()}
         is_known = not self.method.noises and (run.counts[0] > 0).all()
         start = run.counts[0] if is_known else np.exp(self.track(0).filtered[0])
         starts = np.tile(start, (BAND_RUNS, 1))

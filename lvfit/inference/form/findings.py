@@ -9,7 +9,7 @@ import xarray as xr
 
 from lvfit.core.estimates import Threshold
 from lvfit.equations.continuation import NOT_AUTONOMOUS
-from lvfit.inference.diagnostics.checks import Verdict, as_check, checked
+from lvfit.inference.diagnostics.checks import Verdict, as_check, checked, with_runs_compared
 from lvfit.inference.diagnostics.search import ThresholdSearch
 from lvfit.inference.diagnostics.states import FittedProcess
 from lvfit.inference.form import advice, flexible_fit, rates
@@ -107,7 +107,7 @@ def _with_labels(found: Findings, search: ThresholdSearch) -> Findings:
     if found.verdict.fault or found.threshold.reason == NOT_AUTONOMOUS:
         return found
     is_searched = search.method.options.vary in (*search.equations.declared, *search.held)
-    each = search.by_label() if is_searched else {}
+    each = search.by_label(found.threshold) if is_searched else {}
     notes = search.notes(found.threshold) if search.held and is_searched else []
     by_label = {label: found.verdict.applied_to(one) for label, one in each.items()}
     return replace(found, by_label=by_label, notes=[*notes, *found.notes])
@@ -125,11 +125,17 @@ def findings(
 ) -> Findings:
     """Where the form sets no bound on the threshold, freer rates set none either."""
     if assume_form or of_form.lower is None and of_form.upper is None:
-        verdict = verdict_on(method, optimum, series) if check else Verdict()
+        uncertainty, verdict = Uncertainty(optimum), Verdict()
+        if check:
+            verdict = verdict_on(method, optimum, series)
+            verdict = with_runs_compared(verdict, method, uncertainty, series)
         as_written = Findings(verdict.applied_to(of_form), verdict.applied_to(of_form), verdict)
-        return _with_labels(as_written, ThresholdSearch(method, Uncertainty(optimum)))
+        return _with_labels(as_written, ThresholdSearch(method, uncertainty))
     first = flexible_fit.fitted(method, trials, optimum)
-    verdict = _verdict_on_flexible(first, series) if check else Verdict()
+    verdict = Verdict()
+    if check:
+        verdict = _verdict_on_flexible(first, series)
+        verdict = with_runs_compared(verdict, method, first.uncertainty, series)
     assuming_form = replace(verdict, shortage="").applied_to(of_form)
     if verdict.fault:
         return Findings(assuming_form, assuming_form, verdict)

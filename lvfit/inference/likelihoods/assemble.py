@@ -23,7 +23,7 @@ from lvfit.inference.data import Data
 from lvfit.inference.inputs import effect_sizes
 from lvfit.inference.likelihoods import starts
 from lvfit.inference.likelihoods import trials as feeding
-from lvfit.inference.likelihoods.method import Method
+from lvfit.inference.likelihoods.method import Method, Parts
 from lvfit.inference.likelihoods.noise import COUNT_NOISES, NOISES
 from lvfit.inference.likelihoods.tallies import tallied_changes
 from lvfit.inference.optimise.objective import Objective
@@ -66,7 +66,8 @@ def chosen_method(
     equations: type[Equations], data: Data, asked: Options
 ) -> tuple[Method, list[str]]:
     """Settle the method and the noise, and say why wherever a choice was made."""
-    data = replace(data, effect_sizes=effect_sizes(equations, data.runs, asked.fix))
+    every_run = [run for part in (data, *data.alone) for run in part.runs]
+    data = replace(data, effect_sizes=effect_sizes(equations, every_run, asked.fix))
     if asked.noise is not None:
         choose("noise", asked.noise, NOISES)
     if asked.kills and "kills" not in data.runs[0].tallies:
@@ -93,7 +94,24 @@ def chosen_method(
             "below half the smallest positive value" if noise == "lognormal" else f"{noise} samples"
         )
         notes.append(f"Took {counted(zeros, 'zero')} as {how}.")
-    return replace(method, options=replace(asked, method=name, noise=noise)), notes
+    method = replace(method, options=replace(asked, method=name, noise=noise))
+    method, on_parts = with_usable_parts(method)
+    return method, notes + on_parts
+
+
+def with_usable_parts(method: Method) -> tuple[Method, list[str]]:
+    """With those of `data.alone` that suit the method, and a note on each."""
+    data = method.data
+    alone, notes = [], []
+    for part in data.alone:
+        count = len(part.counts) - (len(part.runs) if part.continues else 0)
+        rows = f"{counted(count, 'row')} of {' and '.join(part.species)} alone"
+        if obstacle := method.for_part(part).obstacle():
+            notes.append(f"Left out {rows}, since {obstacle}.")
+        else:
+            notes.append(f"Fitted {rows} too, taking the others' zeros as absence.")
+            alone.append(part)
+    return replace(method, data=replace(data, alone=alone)), notes
 
 
 def _log_prior(equations: type[Equations], values: Any, columns: Any, _: Settings) -> Array:
@@ -118,14 +136,27 @@ def _exclusive(method: Method, term: Term) -> dict[str, tuple[str, np.ndarray]]:
     return found
 
 
+def _with_alone(method: Method, parts: Parts, guess: Mapping[str, float]) -> Parts:
+    """With the rows in which a species is absent. They share every unknown but their starts."""
+    terms, unknowns, unused, observations = parts
+    for part in method.data.alone:
+        more = method.for_part(part).parts(guess)
+        known = {unknown.name for unknown in unknowns}
+        terms = [*terms, *(replace(term, lacks_species=True) for term in more.terms)]
+        unknowns = [*unknowns, *(one for one in more.unknowns if one.name not in known)]
+        observations += more.observations
+    return Parts(terms, unknowns, unused, observations)
+
+
 def build(method: Method, trials: Trials | None, guess: Mapping[str, float]) -> Objective:
     """`guess` only sets the scale of the coordinates."""
     equations = method.equations
-    terms, unknowns, unused, observations = method.parts(guess)
+    parts = method.parts(guess)
+    parts = parts._replace(terms=[replace(t, exclusive=_exclusive(method, t)) for t in parts.terms])
+    terms, unknowns, unused, observations = _with_alone(method, parts, guess)
     unknowns = of_parameters(equations.declared, {**guess, **method.data.effect_sizes}) + unknowns
     effects = {name for one in drivers_of(equations) if one.kind != LABEL for name in one.names}
     unknowns = [replace(u, is_effect=u.name in effects) for u in unknowns]
-    terms = [replace(term, exclusive=_exclusive(method, term)) for term in terms]
     if trials is not None:
         terms.append(feeding.term(equations, trials, feeding.noise_for(trials, None)))
         unknowns.append(Unknown(feeding.DISPERSION, "deviation", 0.2))

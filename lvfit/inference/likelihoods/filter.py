@@ -105,7 +105,8 @@ class Filter(Method):
             )
             for group in _groups_of_runs(data)
         ]
-        terms[0] = replace(terms[0], constant=_first_counts_density(data))
+        if not data.continues:
+            terms[0] = replace(terms[0], constant=_first_counts_density(data))
         return Parts(terms, [*unknowns, *rates.unknowns], unused, values + rates.observations)
 
     def noise_guesses(self) -> list[dict[str, float]]:

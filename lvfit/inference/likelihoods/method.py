@@ -1,13 +1,14 @@
 """What a method of fitting states. A new one is a file in this folder that defines `METHOD`."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from lvfit.equations.model import Equations
+from lvfit.equations.remaining import remaining
 from lvfit.inference.data import Data
 from lvfit.inference.likelihoods import kalman
 from lvfit.inference.optimise.lbfgs import Minimum, minimise
@@ -65,6 +66,12 @@ class Method:
     def parts(self, guess: Mapping[str, float]) -> Parts:
         """`guess` has the parameters and a "level_<state>", which only set the unknowns' scales."""
         raise NotImplementedError
+
+    def for_part(self, part: Data) -> Self:
+        """This likelihood for one of `data.alone`, where there are no kills to observe."""
+        equations = remaining(self.equations, part.states)
+        options = replace(self.options, kills=False, kill_rate=None)
+        return replace(self, equations=equations, data=part, options=options, corrections={})
 
     def obstacle(self) -> str | None:
         """Why this likelihood does not suit these data, or None if it does."""

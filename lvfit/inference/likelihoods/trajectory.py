@@ -4,6 +4,7 @@ It assumes that the populations themselves have no noise. Where they do, it is c
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import cycle, islice
 from typing import Any
@@ -98,9 +99,9 @@ class Trajectory(Method):
     noises = NOISES
 
     def _starts(self, run: int) -> list[str]:
-        return [
-            f"start_{state}" + f"[{run}]" * (len(self.data.runs) > 1) for state in self.data.states
-        ]
+        number = self.data.first_run + run
+        suffix = f"[{number}]" if number or len(self.data.runs) > 1 else ""
+        return [f"start_{state}{suffix}" for state in self.data.states]
 
     @cached_property
     def _rates(self) -> observations.KillRates:
@@ -109,6 +110,9 @@ class Trajectory(Method):
     def _term(self, run: int) -> Term:
         data, rates = self.data, self._rates
         form = observations.form_of(self.equations, data, self.options.noise)
+        rows = data.runs[run]
+        if data.continues:  # The first counts have their term already.
+            rows = replace(rows, counts=np.vstack([rows.counts[0] * np.nan, rows.counts[1:]]))
         return Term(
             pointwise,
             form._replace(kill_rate=rates.noise),
@@ -118,7 +122,7 @@ class Trajectory(Method):
                 *self._starts(run),
                 *(unknown.name for unknown in rates.unknowns),
             ),
-            observations.columns_of([data.runs[run]], data.frequency),
+            observations.columns_of([rows], data.frequency),
             data.clusters[run],
             {"limits": data.detection_limits, "nudging": 0.0, **rates.settings},
         )

@@ -186,6 +186,7 @@ class Term:
     scalar: bool = True
     least_length: int = 0
     is_penalty: bool = False
+    lacks_species: bool = False  # Whether its rows are those in which some are absent.
     few_rows: int = 0
     fixed: frozenset[str] = frozenset()
     weights: np.ndarray | None = None

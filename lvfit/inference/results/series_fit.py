@@ -27,7 +27,7 @@ from lvfit.inference.diagnostics.threshold import threshold_near, threshold_prof
 from lvfit.inference.form.advice import Plan
 from lvfit.inference.form.flexible_fit import FlexibleFit, restored
 from lvfit.inference.form.rates import Curve
-from lvfit.inference.likelihoods.assemble import methods, objective_for, prepared
+from lvfit.inference.likelihoods.assemble import methods, objective_for, prepared, with_usable_parts
 from lvfit.inference.likelihoods.method import model_at
 from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.options import Options
@@ -113,7 +113,10 @@ class Fit(Result):
 
     @cached_property
     def data(self) -> Data:
-        return self.known_data or prepared(self.equations, self.series, self.options)
+        if self.known_data:
+            return self.known_data
+        data = prepared(self.equations, self.series, self.options)
+        return with_usable_parts(methods()[self.method](self.equations, data, self.options))[0].data
 
     @cached_property
     def process(self) -> FittedProcess:
@@ -213,6 +216,10 @@ class Fit(Result):
         """Standardised errors of one-step predictions. They should look like white noise."""
         return self.process.residuals()
 
+    def last_time(self, run: Any = None) -> float:
+        """The time of the last count of the run with this label, or of the first run."""
+        return float(self.data.endings[forecast.index_of(self.data, run)].rows.time[-1])
+
     def forecast(
         self,
         times: ArrayLike,
@@ -226,6 +233,7 @@ class Fit(Result):
     ) -> xr.Dataset:
         """The median and a 95% band for each state, and for a count of it, at later `times`.
 
+        It starts from the last count of `run`, and a species that was gone by then stays gone.
         The bands allow for noise and for the uncertainty of the parameters and the last state.
         A covariate is one number, or one for each of `times`, which holds until the next. One
         that never changed in the run stays as it was. `removed` has the numbers of a species that

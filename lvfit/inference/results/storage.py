@@ -104,11 +104,12 @@ def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | Respon
         if not is_named or not set(equations.flat_names) <= set(record["values"]):
             raise InputError(f"this is a fit of {record['name']}, not of {equations.name}")
     by_label = record.get("thresholds_by_label", {})  # Since version 4, as the drivers are.
+    unstated = {"coexisting_only": True}  # As every fit was before it had this option.
     restored: dict[str, Any] = {
         "threshold": Threshold(**record["threshold"]),
         "threshold_assuming_form": Threshold(**record["threshold_assuming_form"]),
         "thresholds_by_label": {label: Threshold(**one) for label, one in by_label.items()},
         "stored_drivers": {"drivers": drivers, "period": period},
-        "options": Options(**(record["options"] | {"device": "cpu"})),
+        "options": Options(**(unstated | record["options"] | {"device": "cpu"})),
     }
     return Fit(**(_fields(record) | restored), series=series, definition=equations)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri, stdtrit
 
-from lvfit.core.estimates import Estimate
+from lvfit.core.estimates import Estimate, Unbounded
 from lvfit.inference.optimise.lbfgs import inverse_root, minimise
 from lvfit.inference.optimise.objective import MANY_OBSERVATIONS
 from lvfit.inference.optimise.search import Optimum, polish
@@ -62,7 +62,7 @@ class Uncertainty:
         return root @ root.T
 
     @cached_property
-    def _scores(self) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self) -> tuple[np.ndarray, np.ndarray]:
         return self.optimum.objective.scores(self.optimum.point)
 
     @cached_property
@@ -70,20 +70,20 @@ class Uncertainty:
         return replace(self, wald=True)
 
     @cached_property
-    def _penalty_curvature(self) -> np.ndarray:
+    def penalty_curvature(self) -> np.ndarray:
         return self.optimum.objective.penalty_curvature(self.optimum.point)
 
     @cached_property
     def effective_unknowns(self) -> float:
         """The trace of the hat matrix: a penalty makes its parameters count for less than one."""
-        held_back = np.trace(self.inverse_hessian @ self._penalty_curvature)
+        held_back = np.trace(self.inverse_hessian @ self.penalty_curvature)
         penalised = sum(unknown.penalised for unknown in self.optimum.objective.free)
         return len(self.optimum.point) - float(np.clip(held_back, 0, penalised))
 
     @cached_property
     def _blocks(self) -> np.ndarray:
         """Few long clusters, each cut into parts. Otherwise the clusters themselves."""
-        clusters = self._scores[1]
+        clusters = self.scores[1]
         sizes = np.bincount(clusters)
         if len(sizes) >= FEW_CLUSTERS or len(clusters) < MANY_OBSERVATIONS / 2:
             return clusters
@@ -96,12 +96,12 @@ class Uncertainty:
 
         Blocks give more degrees of freedom, and serve unless whole clusters vary more than they.
         """
-        scores, clusters = self._scores
+        scores, clusters = self.scores
         coarse, fine = (_between(labels, scores @ direction) for labels in (clusters, self._blocks))
         differ = coarse[0] > fine[0] * chdtri(coarse[1] + 1e-9, 0.1) / (coarse[1] + 1e-9)
         variance, freedom = coarse if differ else fine
         # A prior's part is known, as in a posterior, which adds freedom by Satterthwaite's rule.
-        total = variance + direction @ self._penalty_curvature @ direction
+        total = variance + direction @ self.penalty_curvature @ direction
         return float(total), float(freedom * min(total / (variance + 1e-300), 1e3) ** 2)
 
     @cached_property
@@ -343,11 +343,16 @@ class Uncertainty:
         )
 
     def of_quantity(self, quantity: Quantity) -> Estimate:
-        """For any function of the parameters, on a scale that is logarithmic when it is large."""
+        """For any function of the parameters, on a scale that is logarithmic when it is large.
+
+        One that the data leave open at both ends has no estimate.
+        """
         centre, gradient = quantity(self.optimum.point)
-        if not np.isfinite(centre) or not np.isfinite(gradient).all() or not gradient.any():
-            certain = centre if np.isfinite(gradient).all() else None
-            return Estimate(centre, certain, certain)
+        if not np.isfinite(centre) or not np.isfinite(gradient).all():
+            return Unbounded()
+        if not gradient.any():
+            is_constant = all(quantity(point)[0] == centre for point in self.draws(200, 3))
+            return Estimate(centre, centre, centre) if is_constant else Unbounded()
         direction = self._direction(gradient)
         unit = abs(centre) + abs(gradient @ direction) / max(1, np.abs(direction).max())
         middle = np.arcsinh(centre / unit)
@@ -366,7 +371,12 @@ class Uncertainty:
             )
             return 0.0 if keeps_sign else None if found is None else unit * np.sinh(found)
 
-        return Estimate(centre, end(-1), end(1))
+        lower = end(-1)
+        upper = end(1)
+        # As for a parameter, a limit at zero is no bound that the data set.
+        if not lower and not upper and None in (lower, upper):
+            return Unbounded(None, lower, upper)
+        return Estimate(centre, lower, upper)
 
     def draws(
         self, count: int, spread: float = 1.0, seed: int | np.random.Generator = 0
