@@ -119,6 +119,9 @@ def fit(
         bool, Option("--shared-sigma", help="One size of observation error for both species.")
     ] = False,
     drop_zeros: Annotated[bool, Option("--drop-zeros", help="Treat zeros as missing.")] = False,
+    coexisting_only: Annotated[
+        bool, Option("--coexisting-only", help="Leave out the rows in which a species is absent.")
+    ] = False,
     kills: Annotated[
         bool, Option("--kills", help="Also fit the column kills: all kills since the row before.")
     ] = False,
@@ -209,6 +212,7 @@ def fit(
         "noise": noise,
         "shared_sigma": shared_sigma,
         "drop_zeros": drop_zeros,
+        "coexisting_only": coexisting_only,
         "kills": kills,
         "assume_form": assume_form,
         "trials": trials and lvfit.read_trials(trials, decimal=decimal, missing=missing, **design),

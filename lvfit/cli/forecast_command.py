@@ -97,7 +97,7 @@ def forecast(
     if scenario is None:
         if time or sheet or decimal or date_order or time_format or missing:
             raise InputError("options for reading a table need --scenario FILE")
-        plan = Scenario(_times_until(str(until), start.time[-1], fit), {}, {})
+        plan = Scenario(_times_until(str(until), fit.last_time(start.label), fit), {}, {})
     else:
         choices = Choices(
             {},

@@ -94,7 +94,9 @@ TimeFormat = Annotated[
 Method = Annotated[
     str | None, Option(help="events, filter or trajectory. By default, what suits the data.")
 ]
-Pool = Annotated[bool, Option("--pool", help="Fit runs made under different settings as one.")]
+Pool = Annotated[
+    bool, Option("--pool", help="Fit runs made under different settings, or that differ, as one.")
+]
 
 Effect = Annotated[
     list[str] | None,

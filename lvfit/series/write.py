@@ -28,6 +28,12 @@ def netcdf_bytes(dataset: xr.Dataset) -> bytes:
         [n for n in dataset.coords if " " in str(n) and n not in dataset.dims]
     )
     content = io.BytesIO()
+    if "draw" in dataset.dims:
+        # ArviZ looks for this group, over chains and draws. Other readers see the root.
+        posterior = dataset if "chain" in dataset.dims else dataset.expand_dims(chain=[0])
+        tree = xr.DataTree.from_dict({"/": dataset, "posterior": posterior})
+        tree.to_netcdf(content, engine="h5netcdf")
+        return content.getvalue()
     dataset.to_netcdf(content, engine="h5netcdf", encoding=dict.fromkeys(large, packing))
     return content.getvalue()
 
@@ -72,7 +78,14 @@ def _rows(series: xr.Dataset) -> pd.DataFrame:
 
 
 def write(series: xr.Dataset, path: PathLike) -> Path:
-    """Write a series to a `.nc` or `.csv` file, whole or not at all."""
+    """Write a series to a `.nc` or `.csv` file, whole or not at all.
+
+    Draws, as from `Fit.posterior`, go to a `.nc` file that ArviZ opens.
+    """
+    if isinstance(series, xr.Dataset) and "draw" in series.dims:
+        file = output_file(path, (".nc",))
+        write_netcdf(series.assign_attrs(format_version=schema.FORMAT_VERSION), file)
+        return file
     file, series = output_file(path, SUFFIXES), schema.validated(series)
     _check_labels(series)
     if file.suffix.lower() == ".nc":

@@ -128,7 +128,7 @@ def refit_at_threshold(
             )
         )
         series = xr.concat(parts, "run", data_vars="minimal")
-        refit = fit(RosenzweigMacArthur, series, seed=seed, intervals=False)
+        refit = fit(RosenzweigMacArthur, series, seed=seed, intervals=False, coexisting_only=True)
         here = getattr(model, name)
         unit = refit.learned_model.parameters["K"] / here
         step = model.step_length * (refit.method == "events")

@@ -93,7 +93,8 @@ def _flexible_fits(
     device: str,
 ) -> _Findings:
     """Holling's form with flexible rates and its checks, here and then at the threshold."""
-    holling, refit, notes = fit(HOLLING, series, seed=seed, check=True), None, []
+    holling = fit(HOLLING, series, seed=seed, check=True, coexisting_only=True)
+    refit, notes = None, []
     if holling.status != "converged":
         raise ComputationError(f"the {HOLLING} fit to these runs did not converge")
     when_fitted(holling, None)
@@ -109,7 +110,9 @@ def _flexible_fits(
 
 def _other_fits(model: AgentModel, series: xr.Dataset, seed: int, device: str) -> _Findings:
     """The other forms as they are written, the feeding trials, and any energy budget."""
-    as_written = partial(fit, series=series, seed=seed, assume_form=True, check=False)
+    as_written = partial(
+        fit, series=series, seed=seed, assume_form=True, check=False, coexisting_only=True
+    )
     fits, notes, trials = {LotkaVolterra.name: as_written(LotkaVolterra.name)}, [], None
     _compile_wide_world(model, lambda: fits[LotkaVolterra.name].data.means, device)
     fits |= {name: as_written(name) for name in (Logistic.name, *OTHER_RESPONSES)}

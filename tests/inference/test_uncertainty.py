@@ -300,3 +300,12 @@ def test_a_threshold_that_may_be_five_times_its_estimate_is_unidentified(
         lambda values: (1 + slope * (values[0] - a.estimate), np.array([slope])),
     )
     assert from_inverse(poisson_fit.uncertainty, inverse, "K", "open").status == status
+
+
+@pytest.mark.parametrize("dims", [("chain", "draw"), ("draw",)])
+def test_saved_draws_have_the_group_that_arviz_reads(tmp_path, dims):
+    draws = xr.Dataset({"K[north]": (dims, np.ones((2, 5)[-len(dims) :]))})
+    file = lvfit.write(draws, tmp_path / "draws.nc")
+    assert lvfit.read(file).equals(draws)
+    with xr.open_datatree(file) as tree:
+        assert tree["posterior"]["K[north]"].dims == ("chain", "draw")
