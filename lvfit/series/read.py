@@ -29,9 +29,12 @@ STUDY_RUNS = "runs.nc"
 def open_netcdf(path: Path) -> xr.Dataset:
     existing_file(path)
     try:
-        dataset = xr.load_dataset(path, decode_timedelta=False)
+        # By name, xarray may reuse the handle of a file that has since been replaced.
+        with path.open("rb") as file:
+            dataset = xr.load_dataset(file, decode_timedelta=False)
     except (OSError, KeyError, IndexError, RuntimeError, TypeError, ValueError):
         raise InputError(f"{path} is damaged or is not NetCDF") from None
+    dataset.encoding["source"] = str(path.absolute())
     schema.check_version(dataset.attrs.get("format_version", 0), path.name)
     by_run = [name for name, v in dataset.data_vars.items() if {"setting", "label"} & set(v.attrs)]
     return dataset.set_coords(by_run)

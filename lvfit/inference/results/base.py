@@ -28,7 +28,7 @@ from lvfit.series.write import write_netcdf
 
 Derived = Callable[[Mapping[str, Any]], Any]
 Sampler = Callable[[Optimum, Mapping[str, Derived]], xr.Dataset]
-FIT_FORMAT_VERSION = 5
+FIT_FORMAT_VERSION = 6
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

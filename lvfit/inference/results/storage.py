@@ -35,7 +35,7 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
     return fields | {
         "effective_unknowns": record.get(
             "effective_unknowns", len(record["free"])
-        ),  # Since version 2.
+        ),  # Version 1 lacks it.
         "parameters": {name: Estimate(**ends) for name, ends in record["parameters"].items()},
         "free": tuple(record["free"]),
         "trials": record["trials"] and _trials(record["trials"]),
@@ -51,32 +51,21 @@ def _response(record: dict[str, Any]) -> ResponseFit:
     return replace(ResponseFit(**_fields(record)), groups=groups, differences=differences)
 
 
-def _in_version_3(record: dict[str, Any]) -> dict[str, Any]:
-    """Earlier fits assumed their form, and an energy budget's dispersal time was a constant."""
-    if record["fit_format_version"] >= 3:
-        return record
+def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Those fits assumed their form, and an energy budget's dispersal time was a constant."""
     was_constant = {"dispersal": 25.0} if "killing_by_family" in record["values"] else {}
     return record | {
         "values": was_constant | record["values"],
         "threshold_assuming_form": record["threshold"],
+        "thresholds_by_label": {},
         "flexible_record": None,
         **{name: [] for name in ("curves", "departures", "advice")},
     }
 
 
-def _in_version_5(record: dict[str, Any]) -> dict[str, Any]:
-    """Earlier departures had a half-saturation of 1, and the same bending beside any slope."""
-    if record["fit_format_version"] >= 5 or not record["flexible_record"]:
-        return record
-    departures, *rest = record["flexible_record"]["layout"]
-    terms = [term[:2] for term in departures]
-
-    def bending(events: list[str], orders: list[list[Any]]) -> float:
-        state, order = orders[0]
-        return 0.4 ** (order - 1) if order > 1 and [events, [[state, 1]]] in terms else 0.0
-
-    layout = [[[*term, 1.0, bending(*term[:2])] for term in departures], *rest]
-    return record | {"flexible_record": record["flexible_record"] | {"layout": layout}}
+def _from_version_5(record: dict[str, Any]) -> dict[str, Any]:
+    """Those fits left out the rows in which a species was absent."""
+    return record | {"options": record["options"] | {"coexisting_only": True}}
 
 
 def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | ResponseFit:
@@ -84,13 +73,19 @@ def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | Respon
     series = dataset.drop_encoding()
     series.attrs = dict(series.attrs)
     record = json.loads(series.attrs.pop("fit"))
-    if record["fit_format_version"] > FIT_FORMAT_VERSION:
+    version = record["fit_format_version"]
+    if version > FIT_FORMAT_VERSION:
+        raise InputError(f"this fit has format version {version}; upgrade lvfit")
+    if 1 < version < 5:
         raise InputError(
-            f"this fit has format version {record['fit_format_version']}; upgrade lvfit"
+            f"this fit has format version {version}, which no release wrote; fit again"
         )
     if record["kind"] == ResponseFit.__name__:
         return _response(record)
-    record = _in_version_5(_in_version_3(record))
+    if version == 1:
+        record = _from_version_1(record)
+    if version <= 5:
+        record = _from_version_5(record)
     drivers, period = drivers_from_json(record.pop("drivers", ())), record.pop("period", None)
     if equations is None:
         try:
@@ -103,13 +98,12 @@ def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | Respon
             equations = driven(equations, drivers, period)
         if not is_named or not set(equations.flat_names) <= set(record["values"]):
             raise InputError(f"this is a fit of {record['name']}, not of {equations.name}")
-    by_label = record.get("thresholds_by_label", {})  # Since version 4, as the drivers are.
-    unstated = {"coexisting_only": True}  # As every fit was before it had this option.
+    by_label = record["thresholds_by_label"]
     restored: dict[str, Any] = {
         "threshold": Threshold(**record["threshold"]),
         "threshold_assuming_form": Threshold(**record["threshold_assuming_form"]),
         "thresholds_by_label": {label: Threshold(**one) for label, one in by_label.items()},
         "stored_drivers": {"drivers": drivers, "period": period},
-        "options": Options(**(unstated | record["options"] | {"device": "cpu"})),
+        "options": Options(**(record["options"] | {"device": "cpu"})),
     }
     return Fit(**(_fields(record) | restored), series=series, definition=equations)
