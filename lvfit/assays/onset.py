@@ -50,7 +50,7 @@ def onset(
     the world is made. The status is "found", "none" if
     swings clearly die (or clearly grow) throughout, or "undecided".
     """
-    return searched(model, vary, between, seed, precision, side, device)
+    return searched(model, vary, between, seed, precision, side, device, may_widen=side is None)
 
 
 def searched(
@@ -62,8 +62,12 @@ def searched(
     side: int | None,
     device: str,
     hint: Hint | None = None,
+    may_widen: bool = True,
 ) -> Onset:
-    """`onset`, which with a `hint` starts at its threshold, and not at the model's value."""
+    """`onset`, which with a `hint` starts at its threshold, and not at the model's value.
+
+    With `may_widen`, a fine precision measures lasting growth in a world wider than `side`.
+    """
     model = as_own_model(model, "the push test")
     if hint:
         is_whole = model.declared[vary].whole
@@ -76,4 +80,4 @@ def searched(
         raise InputError(f"{model.name} must define enlarged to run in a wider world")
     with progress(f"pushing {model.name}"):
         pusher = Pusher(valid_seed(seed), device)
-        return Search(model, vary, low, high, pusher, precision, side, hint).result()
+        return Search(model, vary, low, high, pusher, precision, side, hint, may_widen).result()

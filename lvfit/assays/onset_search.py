@@ -12,7 +12,8 @@ import pandas as pd
 from lvfit.agents.interventions import IDLE
 from lvfit.agents.model import AgentModel
 from lvfit.agents.simulate import simulate
-from lvfit.assays.push import RING, Push, Pusher, Site
+from lvfit.assays.lasting import LongPush, half_turns_to_follow, long_push
+from lvfit.assays.push import RADII, RING, Push, Pusher, Site
 from lvfit.core.errors import ComputationError
 from lvfit.core.estimates import Threshold
 from lvfit.core.files import plain
@@ -22,20 +23,31 @@ from lvfit.core.text import number, table
 SCAN_FACTOR = 1.4
 CLEAR = 3.0  # Standard errors by which a growth rate must differ from zero.
 NEAR = 0.3  # In log value: the part of the range on which the line is fitted.
-# Of the pushes from the crossing, in log value. The rate's bend biases it by about their square.
-OFFSETS = (0.1, 0.13)
+OFFSET = 0.13  # In log value: of the pushes that give the slope, from the crossing.
+ROUGH = 0.03  # The relative error of a crossing that only says where to measure lasting growth.
+# At finer precisions than this, lasting growth is measured in a world up to WIDEST times as wide.
+WIDENING_PRECISION = 0.025
+WIDEST = 2.5
+SMALL_TRANSIENT = 0.3  # The most that a hold is taken to add to a half turn's log amplitude.
+FEWEST_LONG_RUNS = 4 * RING
+MOST_BATCHES = 6  # Of long pushes.
 RARER_SPECIES = {True: 330, False: 2000}  # The world's size, for models with and without traits.
-WORK_AT_ONE_PERCENT = {True: 2e9, False: 2.5e10}  # Animal-steps; a bare count's are cheaper.
+WORK_AT_ONE_PERCENT = {True: 3e9, False: 2.5e10}  # Animal-steps; a bare count's are cheaper.
 BOOTSTRAP = 200
 AMPLE_RUNS = 8 * RING  # On each side of the crossing, for a first estimate.
 
 
 @dataclass(frozen=True, repr=False)
 class Onset(Report, Threshold):
-    """`pushes` has a row for each value tried, with counts in the units of the given world."""
+    """`pushes` has a row for each value tried, with counts in the units of the given world.
+
+    Their `growth` is that of the first half turn. `lasting` has the growth after it, which gives
+    the answer: its `value`, `growth`, `error`, `runs` and `area`.
+    """
 
     area: int = 1
     pushes: list[dict[str, Any]] = field(default_factory=list)
+    lasting: dict[str, float] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return plain(vars(self))
@@ -49,8 +61,17 @@ class Onset(Report, Threshold):
             [number(row[name]) if row[name] is not None else "" for name in names]
             for row in self.pushes
         ]
-        title = f"Growth rate of small swings, in a world of {self.area} times the area"
-        return f"{title}\n{table([[self.parameter, *names[1:]], *rows])}\nOnset of cycles: {self}"
+        lines = [
+            f"Growth rate of small swings in their first half turn, in {self.area} times the area",
+            table([[self.parameter, *names[1:]], *rows]),
+        ]
+        if self.lasting:
+            shown = {name: number(value) for name, value in self.lasting.items()}
+            lines.append(
+                f"Lasting growth at {self.parameter} = {shown['value']}: {shown['growth']} "
+                f"± {shown['error']}, from {shown['runs']} runs in {shown['area']} times the area"
+            )
+        return "\n".join([*lines, f"Onset of cycles: {self}"])
 
 
 @dataclass
@@ -119,10 +140,15 @@ class Search:
         precision: float,
         side: int | None,
         hint: Hint | None = None,
+        may_widen: bool = True,
     ) -> None:
         self.model, self.parameter, self.low, self.high = model, parameter, low, high
         self.pusher, self.precision, self.hint = pusher, precision, hint
-        self.offset = float(np.clip(math.sqrt(precision), *OFFSETS))
+        self.may_widen = may_widen
+        self.rough_precision = max(precision, min(2 * precision, ROUGH))
+        # Against one over a carrying capacity, the growth rate is nearly a straight line.
+        self.power = -1 if parameter == model.capacity_parameter and low > 0 else 1
+        self.lasting: dict[str, float] | None = None
         self.probes: dict[float, _Probe] = {}
         self.random = np.random.default_rng(pusher.seed)
         self.start = self.snapped(getattr(model, parameter))
@@ -156,9 +182,10 @@ class Search:
         self.guess = np.log(typical * self.side**2)
         self.budget = WORK_AT_ONE_PERCENT[self.has_traits] * (0.01 / self.precision) ** 2
 
-    def _world(self, value: float) -> AgentModel:
+    def _world(self, value: float, side: int | None = None) -> AgentModel:
         model = self._varied(value)
-        return (model.enlarged(self.side) if self.side > 1 else None) or model
+        side = side or self.side
+        return (model.enlarged(side) if side > 1 else None) or model
 
     def snapped(self, value: float) -> float:
         value = float(np.clip(value, self.low, self.high))
@@ -227,7 +254,7 @@ class Search:
         """Push at the start, or beside a hint, with the runs that refining there would want."""
         if not self.hint:
             return self.probe(self.start).value
-        probe = self.probe(self.moved(self.start, side * self.offset))
+        probe = self.probe(self.moved(self.start, side * OFFSET))
         self.probe(probe.value, max(0, AMPLE_RUNS - probe.runs))
         return self.probe(probe.value, 0 if probe.sign else 4 * RING).value
 
@@ -258,8 +285,8 @@ class Search:
                 if doubtful and (probe.value == value or -np.sign(probe.growth) in signs):
                     self.probe(probe.value, 4 * RING)
 
-    def crossing(self, centre: float) -> tuple[float, np.ndarray]:
-        """Where a weighted line through the nearby growth rates is zero, and its bootstrap."""
+    def _line(self, centre: float) -> tuple[np.ndarray, np.ndarray]:
+        """Slopes and intercepts of the nearby growth rates: the estimate, then its bootstrap."""
 
         def distance(probe: _Probe) -> float:
             return abs(self._place(probe.value) - self._place(centre))
@@ -268,17 +295,20 @@ class Search:
         near = [probe for probe in ranked if probe.is_linear and distance(probe) < NEAR]
         near = near if len(near) >= 2 else ranked[:2]
         values = np.array([probe.value for probe in near], float)
-        # Against one over a carrying capacity, the growth rate is nearly a straight line.
-        power = -1 if self.parameter == self.model.capacity_parameter and self.low > 0 else 1
         rates = np.array([[probe.growth, *probe.draws] for probe in near])
-        slopes, intercepts = np.polyfit(
-            values**power, rates, 1, w=[1 / probe.error for probe in near]
-        )
-        limits = sorted(
-            np.array([self.low / 2 if self.low > 0 else self.low, 2 * self.high], float) ** power
-        )
-        roots = np.clip(-intercepts / slopes, *limits) ** power
+        weights = [1 / probe.error for probe in near]
+        slopes, intercepts = np.polyfit(values**self.power, rates, 1, w=weights)
+        return slopes, intercepts
+
+    def _zero(self, slopes: np.ndarray, intercepts: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value at which such a line is zero, and its bootstrap."""
+        ends = np.array([self.low / 2 if self.low > 0 else self.low, 2 * self.high], float)
+        roots = np.clip(-intercepts / slopes, *sorted(ends**self.power)) ** self.power
         return float(roots[0]), roots[1:]
+
+    def crossing(self, centre: float) -> tuple[float, np.ndarray]:
+        """Where the first half turn's growth is zero, and its bootstrap."""
+        return self._zero(*self._line(centre))
 
     def refine(self, bracket: tuple[float, float]) -> float | None:
         """Add runs either side of the crossing. None unless it comes to lie between them."""
@@ -287,13 +317,13 @@ class Search:
         for turn in range(12):
             centre, sides = self.snapped(np.clip(root, *bracket)), []
             for side in (-1, 1):
-                aim = self.moved(centre, self.offset * side)
+                aim = self.moved(centre, OFFSET * side)
                 gaps = {
                     probe.value: abs(self._place(probe.value) - self._place(aim))
                     for probe in self.usable
                 }
                 closest = min(gaps, key=gaps.__getitem__)
-                probe = self.probe(closest if gaps[closest] < self.offset / 2 else aim)
+                probe = self.probe(closest if gaps[closest] < OFFSET / 2 else aim)
                 if turn or probe.runs < AMPLE_RUNS:
                     self.probe(probe.value, RING * min(4 + 2 * turn, 12))
                 sides.append(probe)
@@ -302,7 +332,7 @@ class Search:
                 sides[0].value <= root <= sides[1].value and sides[0].growth * sides[1].growth < 0
             )
             found = root if between else None
-            precise = between and _spread(draws) < self.precision * abs(root)
+            precise = between and _spread(draws) < self.rough_precision * abs(root)
             if precise or self.pusher.work > budget and (between or turn >= 3):
                 break
         return found
@@ -323,48 +353,120 @@ class Search:
                     "runs": probe.runs,
                 }
             rows.append({"value": value, **row})
-        return replace(found, parameter=self.parameter, area=area, pushes=rows)
+        return replace(
+            found, parameter=self.parameter, area=area, pushes=rows, lasting=self.lasting
+        )
 
     def _site_between(self, value: float) -> Site:
-        """From the pushes either side of it."""
+        """From the pushes either side of it, or the nearest if it lies beyond them all."""
         sites = {probe.value: probe.site for probe in self.usable if probe.site}
+        value = float(np.clip(value, min(sites), max(sites)))
         below = max(one for one in sites if one <= value)
         above = min(one for one in sites if one >= value)
         return sites[below].toward(sites[above], (value - below) / (above - below or 1))
 
-    def _drift_at(self, value: float, site: Site) -> np.ndarray:
-        """The first half turn of these runs joins the pushes."""
-        cost = np.exp(site.centre).sum() * (site.settling + 2 * site.half_period)
-        runs = RING * int(np.clip(self.budget / 10 / cost / RING, 3, 100))
-        push, drift = self.pusher.whole_turn(self._world(value), site, runs)
-        earlier = self.probes.get(value, _Probe(value)).push
-        self.probes[value] = _Probe(value, site, earlier + push if earlier else push)
-        self.probe(value)
-        return drift
+    def _lasting_site(self, value: float) -> tuple[Site, int]:
+        """The ring and the world's side for long pushes, whose bias must shrink with their error.
+
+        Large swings grow more slowly, whether the ring or noise makes them large. A wider world
+        has less noise, and needs fewer runs in proportion.
+        """
+        site = self._site_between(value)
+        side = self.side
+        factor = min(WIDENING_PRECISION / self.precision, WIDEST)
+        if self.may_widen and factor > 1:
+            typical = np.exp(site.centre) / (side * factor) ** 2
+            side = max(side, world_side(self.model, typical, self.has_traits))
+        site = site.widened(side / self.side)
+        radius = max(site.radius, min(math.sqrt(self.precision), RADII[1]))
+        return replace(site, chosen_radius=radius), side
+
+    def _long_pushes(self, value: float) -> Callable[[float, int], tuple[float, np.ndarray]]:
+        """A function that adds runs at a value near this one, and pools them with the earlier.
+
+        It returns their mean value, and their lasting growth followed by its bootstrap.
+        """
+        first, side = self._lasting_site(value)
+        steps = half_turns_to_follow(first) * first.half_period
+        batches: list[LongPush] = []
+
+        def add(value: float, runs: int) -> tuple[float, np.ndarray]:
+            centre = self._site_between(value).widened(side / self.side).centre
+            site = replace(first, centre=centre)
+            world = self._world(value, side)
+            batches.append(long_push(self.pusher, world, value, site, runs, steps))
+            pooled = sum(batches[1:], batches[0])
+            mean = float(np.mean(pooled.values**self.power) ** self.power)
+            rates = np.append(pooled.growth(), pooled.resampled(self.random, BOOTSTRAP))
+            self.lasting = {
+                "value": mean,
+                "growth": float(rates[0]) / self.model.step_length,
+                "error": _spread(rates[1:]) / self.model.step_length,
+                "runs": pooled.runs,
+                "area": side**2,
+            }
+            return mean, rates
+
+        return add
+
+    def _lasting_crossing(self, rough: float) -> tuple[float, np.ndarray]:
+        """Where lasting growth is zero, and its bootstrap, by Newton's method from `rough`.
+
+        The slope is that of the first half turn, since away from the crossing a swing would not
+        stay both small and above the noise for longer.
+        """
+        slopes, _ = self._line(self.snapped(rough))
+        nearby = sorted(self.moved(self.snapped(rough), side * NEAR) for side in (-1, 1))
+        add = self._long_pushes(self.snapped(rough))
+        work_before = self.pusher.work
+        root = rough
+        runs = 0
+        more = FEWEST_LONG_RUNS
+        for _ in range(MOST_BATCHES):
+            mean, rates = add(self.snapped(np.clip(root, *nearby)), more)
+            runs += more
+            root, draws = self._zero(slopes, rates - slopes * mean**self.power)
+            wanted = (_spread(draws) / (self.precision * abs(root) + 1e-300)) ** 2
+            affordable = self.budget / (self.pusher.work - work_before)
+            if min(wanted, affordable) <= 1:
+                break
+            more = RING * math.ceil(runs * (min(wanted, affordable, 4) - 1) / RING)
+        return root, draws
 
     def _judge(self, bracket: tuple[float, float]) -> Onset:
         reason = "swings grow at one end of this range and die at the other, with no sharp crossing"
         undecided = Onset(None, *bracket, status="undecided", reason=reason)
         if (rough := self.refine(bracket)) is None:
             return undecided
-        site = self._site_between(value := self.snapped(rough))
-        drift = self._drift_at(value, site)
-        root, draws = self.crossing(value)
-        # A finite world and a finite ring both shift the crossing, by about this much.
-        reach = np.hypot(
-            1.96 * _spread(draws), max(site.radius**2, 8 / np.exp(site.centre.min())) * abs(root)
-        )
-        if reach > 0.25 * abs(root) or not bracket[0] - reach <= root <= bracket[1] + reach:
+        root, draws = self._lasting_crossing(rough)
+        site, _ = self._lasting_site(rough)
+        # A finite ring and a finite world both shift the crossing, by about this share.
+        shift = site.radius**2 / 2 + (4 + 4 * half_turns_to_follow(site)) / site.rarest
+        reach = np.hypot(1.96 * _spread(draws), max(shift, site.radius**2) * abs(root))
+        if reach > 0.25 * abs(root):
             return undecided
-        low, high = (self.probes[value] for value in bracket)
-        slope = abs(high.growth - low.growth) / (high.value - low.value)
-        if abs(drift.mean()) > max(CLEAR * drift.std(), 2 * reach * slope):
+        trusted = sorted(self.moved(self.snapped(rough), side * OFFSET) for side in (-1, 1))
+        if not trusted[0] - reach <= root <= trusted[1] + reach:
             reason = (
-                f"the first half turn crosses zero near {number(root, 3)}, but the second grows at "
+                f"the first half turn crosses zero near {number(rough, 3)}, but later ones grow at "
                 "another rate: states other than the counts carry the cycle"
             )
             return Onset(status="undecided", reason=reason)
         return Onset(root, root - reach, root + reach)
+
+    def _sign_lasts(self, probe: _Probe) -> bool:
+        """Whether swings clearly go on growing, or dying, as they did in their first half turn."""
+        if probe.push and abs(probe.growth) * probe.push.steps > SMALL_TRANSIENT:
+            return True
+        add = self._long_pushes(probe.value)
+        budget = self.pusher.work + self.budget
+        for batch in range(MOST_BATCHES):
+            _, rates = add(probe.value, FEWEST_LONG_RUNS * 2 ** max(batch - 1, 0))
+            if abs(rates[0]) > CLEAR * _spread(rates[1:]):
+                return bool(np.sign(rates[0]) == probe.sign)
+            if self.pusher.work > budget:
+                break
+        return False
 
     def _without_crossing(self) -> Onset:
         for rings, probe in product((6, 12, 24, 48), self.usable):
@@ -385,6 +487,13 @@ class Search:
             reason = (
                 f"swings neither clearly grow nor die for {self.parameter} = "
                 f"{', '.join(map(number, flat))}"
+            )
+            return Onset(status="undecided", reason=reason)
+        closest = min(self.usable, key=lambda probe: abs(probe.growth))
+        if not self._sign_lasts(closest):
+            reason = (
+                f"swings {'grow' if 1 in signs else 'shrink'} in their first half turn {tried}, "
+                f"but not clearly after it at {number(closest.value)}"
             )
             return Onset(status="undecided", reason=reason)
         return Onset(

@@ -1,8 +1,9 @@
 """The push test at one setting: how fast a swing about the agents' own equilibrium grows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,6 +15,7 @@ from lvfit.agents.simulate import simulate
 
 MOST_SPECIES = 7  # That many contrasts fit in the ring.
 RING = 8  # Starts around the centre, each used equally often.
+RADII = (0.1, 0.2)  # The least and the most, in log counts.
 FEWEST = 6  # Animals. Below it a species is taken not to persist.
 MOST_GROWTH = 50  # An equilibrium this many times the first guess is taken not to exist.
 
@@ -25,12 +27,16 @@ def _settling(lifetime: float) -> int:
 
 @dataclass(frozen=True)
 class Site:
-    """An equilibrium in log counts, the shape of swings about it, and their times in steps."""
+    """An equilibrium in log counts, the shape of swings about it, and their times in steps.
+
+    `chosen_radius` overrides the radius of the ring.
+    """
 
     centre: np.ndarray
     shape: np.ndarray
     settling: int
     half_period: int
+    chosen_radius: float | None = None
 
     @classmethod
     def about(cls, centre: np.ndarray, jacobian: np.ndarray, lifetime: float) -> "Site":
@@ -42,16 +48,26 @@ class Site:
         return cls(centre, np.sqrt(shape), max(_settling(lifetime), half_period // 4), half_period)
 
     def toward(self, other: "Site", share: float) -> "Site":
-        centre, shape, settling, half_period = (
-            ours + share * (theirs - ours)
-            for ours, theirs in zip(astuple(self), astuple(other), strict=True)
+        def mixed(name: str) -> Any:
+            return (1 - share) * getattr(self, name) + share * getattr(other, name)
+
+        return Site(
+            mixed("centre"), mixed("shape"), round(mixed("settling")), round(mixed("half_period"))
         )
-        return Site(centre, shape, round(settling), round(half_period))
+
+    def widened(self, factor: float) -> "Site":
+        """The same densities in a world `factor` times as wide."""
+        return replace(self, centre=self.centre + 2 * np.log(factor))
+
+    @property
+    def rarest(self) -> float:
+        """The count of the rarest species."""
+        return float(np.exp(self.centre.min()))
 
     @property
     def radius(self) -> float:
         """The ring must stand above the noise, and no higher, since large swings are nonlinear."""
-        return float(np.clip(2.9 / np.sqrt(np.exp(self.centre.min())), 0.1, 0.2))
+        return self.chosen_radius or float(np.clip(2.9 / np.sqrt(self.rarest), *RADII))
 
 
 @dataclass(frozen=True)
@@ -61,7 +77,6 @@ class Push:
     starts: np.ndarray
     ends: np.ndarray
     steps: int
-    turns: float = 0.5
 
     def __add__(self, other: "Push") -> "Push":
         return Push(
@@ -70,7 +85,7 @@ class Push:
 
     def growth(self, rows: np.ndarray | slice = slice(None)) -> float:
         """Per step: areas in the plane of the swings change by the product of its eigenvalues."""
-        pair = _turning_pair(_regression(self.starts[rows], self.ends[rows])[0], self.turns)
+        pair = _turning_pair(regression(self.starts[rows], self.ends[rows])[0])
         return float(np.log(max(pair.prod().real, 1e-4)) / (2 * self.steps))
 
     def resampled(self, random: np.random.Generator, repeats: int) -> np.ndarray:
@@ -78,14 +93,14 @@ class Push:
         return np.array([self.growth(random.integers(size, size=size)) for _ in range(repeats)])
 
 
-def _turning_pair(response: np.ndarray, turns: float = 0.5) -> np.ndarray:
+def _turning_pair(response: np.ndarray) -> np.ndarray:
     """The oscillation's two eigenvalues: half a turn reverses those, and no mode that decays."""
     values = np.linalg.eigvals(response)
-    order = np.argsort(values.real if turns < 1 else -np.abs(values), axis=-1)
+    order = np.argsort(values.real, axis=-1)
     return np.take_along_axis(values, order[..., :2], axis=-1)
 
 
-def _regression(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def regression(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The matrix and offset of `ends = matrix @ starts + offset`. `ends` may have a time axis."""
     design = np.pad(starts - starts.mean(axis=0), ((0, 0), (0, 1)), constant_values=1)
     found = np.einsum("kr,r...i->...ik", np.linalg.pinv(design), ends)
@@ -144,7 +159,7 @@ class Pusher:
                     for name in model.species
                 ]
             )
-            jacobian, _ = _regression(starts, growth)
+            jacobian, _ = regression(starts, growth)
             here, others = growth.mean(axis=0), jacobian - np.diag(np.diag(jacobian))
             # Each species feeds a later one and is eaten by it, and no mode runs away alone.
             is_web = (
@@ -174,7 +189,7 @@ class Pusher:
         """Move the ring to the point that releases return to, and time half a turn about it."""
         for _ in range(4):
             starts, paths = self.release(model, site, 2 * RING, site.half_period * 5 // 4 + 1)
-            responses, offsets = _regression(starts, paths)
+            responses, offsets = regression(starts, paths)
             quarter = int((_turning_pair(responses).real.sum(axis=1) < 0).argmax())
             half_period = (
                 int(np.clip(2 * quarter, site.half_period // 2 + 1, 2 * site.half_period))
@@ -196,14 +211,3 @@ class Pusher:
     def push(self, model: AgentModel, site: Site, runs: int) -> Push:
         starts, paths = self.release(model, site, runs, site.half_period)
         return Push(starts, paths[:, -1], site.half_period)
-
-    def whole_turn(self, model: AgentModel, site: Site, runs: int) -> tuple[Push, np.ndarray]:
-        """The first half turn, and bootstrap values of the second's growth less the first's.
-
-        That drift is zero if the counts are all that matters, and not if slow hidden states are.
-        """
-        steps, random = site.half_period, np.random.default_rng(self.seed)
-        starts, paths = self.release(model, site, runs, 2 * steps)
-        half, whole = (Push(starts, paths[:, n * steps], n * steps, n / 2) for n in (1, 2))
-        resamples = random.integers(runs, size=(200, runs))
-        return half, np.array([2 * (whole.growth(rows) - half.growth(rows)) for rows in resamples])
