@@ -28,7 +28,7 @@ def study(
 ) -> None:
     """Simulate, fit, and find the response and the threshold.
 
-    Writes report.png, report.json and runs.nc.
+    Writes report.png, report.json and runs.nc. A world that drifts gets no threshold.
 
     Example: lvfit study steppe --set K=350 --out steppe
     """

@@ -1,6 +1,7 @@
 """Behaviour against parameters: bifurcation diagrams, thresholds and maps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -154,9 +155,26 @@ def onset(found: "Onset", *, ax: Axes | None = None) -> Axes:
     value, growth, error = (
         np.array([row[name] for row in rows]) for name in ("value", "growth", "error")
     )
-    ax.errorbar(value, growth, 1.96 * error, fmt="o", ms=4, color=INK, lw=0.8)
+    ax.errorbar(
+        value, growth, 1.96 * error, fmt="o", ms=4, color=INK, lw=0.8, label="first half turn"
+    )
+    if lasting := found.lasting:
+        point = (lasting["value"], lasting["growth"], 1.96 * lasting["error"])
+        ax.errorbar(*point, fmt="s", ms=4, color=PALETTE[0], lw=0.8, label="lasting")
     mark(ax, found, "onset", ACCENT)
     return finish(ax, found.parameter, "Growth rate of small swings", f"Push test: {found.status}")
+
+
+def drift(run: xr.Dataset, names: Sequence[str], *, ax: Axes | None = None) -> Axes:
+    """The columns `names` of one long `run`, as means over 32 stretches, each over its largest."""
+    ax = axes(ax)
+    stretch = max(1, run.sizes["time"] // 32)
+    means = run[list(names)].coarsen(time=stretch, boundary="trim").mean()
+    for name, colour in zip(names, cycle(PALETTE), strict=False):
+        shares = means[name] / abs(means[name]).max()
+        ax.plot(means["time"], shares, color=colour, label=literal(name))
+    label = f"Time ({run.attrs['time_unit']}s)"
+    return finish(ax, label, "Share of its largest value", "One long run: what has not settled")
 
 
 def _mesh(ax: Axes, values: xr.DataArray, label: str, **style: Any) -> Axes:

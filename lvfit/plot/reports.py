@@ -43,7 +43,9 @@ def report(study: Study) -> Figure:
     titled(axs[0], "Runs and the fitted Rosenzweig–MacArthur equations")
     dynamics.phase_plane(holling, ax=axs[1])
     curves.kills(holling, study.trials, ax=axs[2])
-    if study.onset and study.hopf.route == routes.PUSH:
+    if study.drift and study.long_run is not None:
+        diagrams.drift(study.long_run, study.drift, ax=axs[3])
+    elif study.onset and study.hopf.route == routes.PUSH:
         diagrams.onset(study.onset, ax=axs[3])
     elif budget and study.hopf.route == routes.BUDGET:
         threshold_panel(axs[3], budget, budget.hopf())

@@ -1,6 +1,6 @@
 """What a study found, as a record, as JSON and as text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -30,6 +30,7 @@ class Study(Report):
     """`hopf` is the answer. `thresholds` sets every route to it side by side.
 
     Thresholds are in the units of the model's own K where it has one, and otherwise in animals.
+    `drift` names the columns that have not settled in `long_run`, one run at the answer.
     """
 
     model: AgentModel
@@ -49,6 +50,8 @@ class Study(Report):
     regime: str
     mean_field: Equations | None
     notes: list[str]
+    drift: list[str] = field(default_factory=list)
+    long_run: xr.Dataset | None = None
 
     @property
     def best_fit(self) -> Fit:
@@ -97,6 +100,7 @@ class Study(Report):
             "swings",
             "regime",
             "notes",
+            "drift",
         )
         return plain(
             {"format_version": 2, "model": self.model.name, "parameters": self.model.parameters}

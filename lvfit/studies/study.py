@@ -31,6 +31,7 @@ from lvfit.series.kills import binned, kill_curve, steps_of
 from lvfit.series.summary import summarise
 from lvfit.studies import routes
 from lvfit.studies.budget import fit_energy_budget
+from lvfit.studies.drift import drift_of
 from lvfit.studies.result import HOLLING, Study, best_response
 from lvfit.studies.routes import Answer, scaled
 from lvfit.studies.theory import mean_field
@@ -166,6 +167,17 @@ def _from_trials(trials: ResponseFit, holling: Fit) -> Threshold:
     return Threshold(1 / value, 1 / highest, 1 / lowest)
 
 
+def _at_answer(model: AgentModel, hopf: Answer) -> AgentModel:
+    """The model at its threshold, or as given if the answer is no value of its parameters."""
+    name = hopf.parameter
+    is_in_animals = hopf.route == routes.FIT and not _is_enrichable(model)
+    if hopf.estimate is None or is_in_animals or name not in model.declared:
+        return model
+    declared = model.declared[name]
+    value = float(np.clip(hopf.estimate, declared.at_least, declared.at_most or np.inf))
+    return model.changing_only(name, round(value) if declared.whole else value)
+
+
 def study(
     model: AgentModel | type[AgentModel] | Callable[..., Any],
     steps: int | None = None,
@@ -179,7 +191,8 @@ def study(
     """Simulate, fit, run feeding trials, and test the fitted threshold against the agents.
 
     The push test varies `vary`: by default the carrying capacity K, or on a grid model the
-    predators' gain. `onset=False` skips it, and saves much of the time.
+    predators' gain. `onset=False` skips it, and saves much of the time. One long run at the
+    answer is tested for drift, and a world that is still changing gets no threshold.
     """
     return conducted(model, steps, runs, seed, onset, vary, device, lambda *_: None)
 
@@ -253,9 +266,27 @@ def conducted(
             finer = push(measured.estimate, FINE_PUSH)
             measured = finer if finer.status == "found" else measured
         thresholds["agents, by push test"] = measured
-    hopf, swings = routes.best_supported(fitted, measured, budget), {}
-    if hopf.estimate and hopf.parameter == capacity:
-        swings = _swings(model, hopf.estimate, seed, device)
+    hopf = routes.best_supported(fitted, measured, budget)
+
+    def swings_at_answer() -> dict[str, list[float]]:
+        if hopf.estimate and hopf.parameter == capacity:
+            return _swings(model, hopf.estimate, seed, device)
+        return {}
+
+    follow = partial(drift_of, _at_answer(model, hopf), series, _side(model, holling), seed, device)
+    with progress("following one long run"):
+        last_jobs: list[Callable[[], Any]] = [follow, swings_at_answer]
+        drift, swings = in_threads(lambda work: work(), last_jobs)
+    if drift.changes:
+        hopf = replace(drift.withdrawn(hopf), route=None)
+        thresholds = {route: drift.withdrawn(found) for route, found in thresholds.items()}
+        measured = measured and drift.withdrawn(measured)
+        notes.append(
+            "The fits describe only the start of a world that drifts. Start it in its settled "
+            "state, or hold fixed what changes."
+        )
+    elif drift.untested:
+        notes.append(f"The world may not have settled: {drift}.")
 
     return Study(
         model,
@@ -275,4 +306,6 @@ def conducted(
         holling.regime(),
         mean_field(model),
         notes,
+        list(drift.changes),
+        drift.run,
     )

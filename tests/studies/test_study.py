@@ -33,6 +33,7 @@ def test_a_study_finds_a_known_threshold_and_writes_its_report(cli, tmp_path):
         assert (threshold["status"], threshold["parameter"]) == ("found", "K") and threshold[
             "estimate"
         ] == pytest.approx(534.7, rel=0.08)
+    assert study["drift"] == []
     assert study["hopf"]["route"] == "flexible fit at the threshold"
     assert study["hopf"]["lower"] <= 534.7 <= study["hopf"]["upper"] < 1.1 * study["hopf"]["lower"]
     learned = study["response"]["learned"]
