@@ -65,7 +65,7 @@ def compared_with_refit(parameters: dict[str, float], seed: int) -> TwoTurns:
     runs = lvfit.simulate(model, runs=32, seed=seed)
     first = lvfit.fit("rosenzweig-macarthur", runs, seed=seed, check=False, intervals=False)
     refit = refit_at_threshold(model, first, round(onset.area**0.5), seed, "auto").threshold
-    overlaps = refit.numbers[1] <= onset.upper and onset.lower <= refit.numbers[2]
+    overlaps = refit.status == "found" and refit.lower <= onset.upper and onset.lower <= refit.upper
     print(f"  refit {refit}, overlaps: {overlaps}", flush=True)
     return TwoTurns(model, onset, Pusher(seed + 100, "auto"))
 

@@ -29,6 +29,7 @@ ROUGH = 0.03  # The relative error of a crossing that only says where to measure
 WIDENING_PRECISION = 0.025
 WIDEST = 2.5
 SMALL_TRANSIENT = 0.3  # The most that a hold is taken to add to a half turn's log amplitude.
+SLOPE_ERROR = 0.25  # By which lasting growth's slope may differ from the first half turn's.
 FEWEST_LONG_RUNS = 4 * RING
 MOST_BATCHES = 6  # Of long pushes.
 RARER_SPECIES = {True: 330, False: 2000}  # The world's size, for models with and without traits.
@@ -442,7 +443,12 @@ class Search:
         site, _ = self._lasting_site(rough)
         # A finite ring and a finite world both shift the crossing, by about this share.
         shift = site.radius**2 / 2 + (4 + 4 * half_turns_to_follow(site)) / site.rarest
-        reach = np.hypot(1.96 * _spread(draws), max(shift, site.radius**2) * abs(root))
+        measured_at = self.lasting["value"] if self.lasting else rough
+        reach = math.hypot(
+            1.96 * _spread(draws),
+            max(shift, site.radius**2) * abs(root),
+            SLOPE_ERROR * (root - measured_at),
+        )
         if reach > 0.25 * abs(root):
             return undecided
         trusted = sorted(self.moved(self.snapped(rough), side * OFFSET) for side in (-1, 1))

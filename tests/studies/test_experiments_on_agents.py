@@ -38,7 +38,7 @@ def test_a_wrong_hint_does_not_mislead_the_push_test(near):
         return np.log([230 * 81, 22 * 81]), np.array([[0, -0.008], [0.003, 0]])
 
     hint = Hint(near, wrongly_linearised)
-    found = searched(WellMixed(), "K", None, 0, 0.015, 9, "cpu", hint)
+    found = searched(WellMixed(), "K", None, 0, 0.025, 9, "cpu", hint)
     assert found.estimate == pytest.approx(534.7, rel=0.04)
 
 
