@@ -1,6 +1,6 @@
-"""Push tests and whole studies, against the truth or against each other.
+"""Push tests, against the truth or against the energy budget. For the steppe see later_turns.py.
 
-Run: python experiments/thresholds.py [mixed] [steppe] [grid]. All three take about 15 minutes.
+Run: python experiments/thresholds.py [mixed] [grid]. Both take about five minutes.
 """
 
 import sys
@@ -11,12 +11,12 @@ import lvfit
 
 
 def pushed(model: lvfit.AgentModel, **options: Any) -> lvfit.Threshold:
-    began = time.perf_counter()
+    began = time.process_time()
     found = lvfit.onset(model, **options)
     theory = lvfit.mean_field(model)
     truth = f", mean field {theory.hopf().brief}" if theory else ""
     print(
-        f"onset {model.name} {model.given}: {found}{truth}; {time.perf_counter() - began:.0f} s",
+        f"onset {model.name} {model.given}: {found}{truth}; {time.process_time() - began:.0f} CPU s",
         flush=True,
     )
     return found
@@ -32,24 +32,6 @@ def mixed() -> None:
         pushed(lvfit.WellMixed(**parameters))
 
 
-def steppe() -> None:
-    for parameters, capacities in (
-        ({}, (250, 300, 500)),
-        ({"e": 0.085}, (300,)),
-        ({"e": 0.06}, (300,)),
-        ({"handling_days": 4}, (300,)),
-        ({"handling_days": 7}, (300,)),
-    ):
-        onset = pushed(lvfit.Steppe(**parameters), seed=1)
-        for capacity in capacities:
-            study = lvfit.study(lvfit.Steppe(K=capacity, **parameters), onset=False)
-            first, miss = study.thresholds["fit"].brief, study.hopf.estimate / onset.estimate - 1
-            print(
-                f"  study from K = {capacity}: first fit {first}, answer {study.hopf}, {miss:+.1%}",
-                flush=True,
-            )
-
-
 def grid() -> None:
     for model, vary in (
         (lvfit.WolfSheep(), "wolf_gain"),
@@ -59,10 +41,10 @@ def grid() -> None:
         (lvfit.RabbitFox(), "food_per_rabbit"),
         (lvfit.RabbitFox(), "grass_regrowth"),
     ):
-        print(pushed(model, vary=vary).report())
+        print(pushed(model, vary=vary, precision=0.025).report())
         print(f"  energy budget: {lvfit.fit_energy_budget(model, vary=vary).hopf()}", flush=True)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("mixed", "steppe", "grid"):
-        {"mixed": mixed, "steppe": steppe, "grid": grid}[name]()
+    for name in sys.argv[1:] or ("mixed", "grid"):
+        {"mixed": mixed, "grid": grid}[name]()

@@ -417,14 +417,14 @@ class Search:
         stay both small and above the noise for longer.
         """
         slopes, _ = self._line(self.snapped(rough))
-        nearby = sorted(self.moved(self.snapped(rough), side * NEAR) for side in (-1, 1))
+        lowest, highest = (self.moved(self.snapped(rough), side * NEAR) for side in (-1, 1))
         add = self._long_pushes(self.snapped(rough))
         work_before = self.pusher.work
         root = rough
         runs = 0
         more = FEWEST_LONG_RUNS
         for _ in range(MOST_BATCHES):
-            mean, rates = add(self.snapped(np.clip(root, *nearby)), more)
+            mean, rates = add(self.snapped(np.clip(root, lowest, highest)), more)
             runs += more
             root, draws = self._zero(slopes, rates - slopes * mean**self.power)
             wanted = (_spread(draws) / (self.precision * abs(root) + 1e-300)) ** 2
