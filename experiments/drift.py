@@ -1,7 +1,7 @@
 """How often a study's drift test flags settled worlds, and a world that evolves.
 
 Run: python experiments/drift.py [FILE.py:MODEL NAME=VALUE ...]. With a model, it tests that one
-with ten seeds. Without, it tests 24 settled worlds near their thresholds, in about three minutes.
+with ten seeds. Without, it tests 24 settled worlds near their thresholds, in a few minutes.
 """
 
 import sys

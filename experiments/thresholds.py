@@ -15,10 +15,8 @@ def pushed(model: lvfit.AgentModel, **options: Any) -> lvfit.Threshold:
     found = lvfit.onset(model, **options)
     theory = lvfit.mean_field(model)
     truth = f", mean field {theory.hopf().brief}" if theory else ""
-    print(
-        f"onset {model.name} {model.given}: {found}{truth}; {time.process_time() - began:.0f} CPU s",
-        flush=True,
-    )
+    seconds = time.process_time() - began
+    print(f"onset {model.name} {model.given}: {found}{truth}; {seconds:.0f} CPU s", flush=True)
     return found
 
 
