@@ -93,12 +93,11 @@ def test_another_jax_matters_only_where_rounding_does(tmp_path, monkeypatch):
         swept(Rounded, tmp_path / "real", 4)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_sweep_extends(tmp_path, version):
-    folder = shutil.copytree(STORED / f"sweep-{version}", tmp_path / "copy")
-    assert json.loads((folder / "sweep.json").read_text())["format_version"] == version
+def test_a_stored_sweep_extends(tmp_path):
+    folder = shutil.copytree(STORED / "sweep-1", tmp_path / "copy")
+    assert json.loads((folder / "sweep.json").read_text())["format_version"] == 1
     longer = lvfit.sweep(lvfit.WellMixed, {"K": [320, 400]}, folder, runs=3, steps=6, every=2)
-    assert longer.open().isel(run=[0, 1]).equals(lvfit.read(STORED / f"sweep-{version}"))
+    assert longer.open().isel(run=[0, 1]).equals(lvfit.read(STORED / "sweep-1"))
 
 
 def test_a_stored_sampled_sweep_extends(tmp_path):

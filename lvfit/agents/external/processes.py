@@ -38,7 +38,8 @@ class _Worker:
         # Sets of strings must come in one order, and each process gets a core.
         settings = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         self._process = psutil.Popen(
-            [sys.executable, "-P", "-c", code],
+            # No bytecode is written, since it would hide an edit made within the same second.
+            [sys.executable, "-P", "-B", "-c", code],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=settings | dict(os.environ) | {IN_WORKER: "1"},
