@@ -11,6 +11,7 @@ import pytest
 
 import lvfit
 from lvfit.agents.external.simulator import seed_of
+from tests.reference.faulty_simulator import faulty
 
 
 def meadow(steps, seed, *, gain=20.0, size=3, step_length=0.5, label="plain"):
@@ -31,16 +32,6 @@ def test_a_function_runs_with_a_seed_for_each_run():
     for job in (lvfit.onset, lvfit.measure, lvfit.feeding_trials, lvfit.check):
         with pytest.raises(lvfit.InputError, match="needs interventions"):
             job(model)
-
-
-def faulty(steps, seed, *, fault: int = 0):
-    counts = np.random.default_rng(None if fault == 3 else seed).poisson(50, (2, steps + 1))
-    if fault == 1:
-        raise ZeroDivisionError("no grass")
-    time.sleep(100 * (fault == 2))
-    if fault == 5:
-        sys.exit(7)
-    return {"prey": counts[0][: steps if fault == 4 else None], "predator": counts[1]}
 
 
 @pytest.mark.parametrize(
