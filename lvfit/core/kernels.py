@@ -31,9 +31,6 @@ def once(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     return cast(Callable[Arguments, Result], cache(function))
 
 
-kernel_for = once
-
-
 def remembered(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Keep the latest results of a function that depends on a model's code."""
     cached = lru_cache(maxsize=256)(function)

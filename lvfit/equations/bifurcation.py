@@ -11,7 +11,7 @@ import xarray as xr
 
 from lvfit.core.errors import InputError, choose, whole
 from lvfit.core.files import plain
-from lvfit.core.kernels import Kernel, forget_if_changed, kernel_for
+from lvfit.core.kernels import Kernel, forget_if_changed, once
 from lvfit.core.machine import in_threads
 from lvfit.core.progress import progress
 from lvfit.core.reports import Report
@@ -23,7 +23,7 @@ from lvfit.equations.dynamics import Dynamics
 from lvfit.equations.model import Equations
 
 
-@kernel_for
+@once
 def _jacobian_slopes(parameter: str) -> Kernel:
     """The Jacobian of the growth by the log states and the parameter, and its own Jacobian."""
 

@@ -12,7 +12,7 @@ import scipy
 
 from lvfit.core.derivatives import refuse_tracers
 from lvfit.core.errors import InputError
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, once
 from lvfit.core.parameters import Parameter
 from lvfit.equations import stability
 from lvfit.equations.dynamics import Dynamics
@@ -27,7 +27,7 @@ def varied(model: Dynamics, parameter: str, value: Any) -> Dynamics:
     return model.with_values(**{parameter: value})
 
 
-@kernel_for
+@once
 def _system(parameter: str, logarithmic: bool) -> Kernel:
     def system(model: Dynamics, point: Any) -> Any:
         def growth(point: Any) -> Any:

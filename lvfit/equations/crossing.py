@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, once
 from lvfit.equations.dynamics import Dynamics
 from lvfit.equations.periodic import kind_of_loss, period_map
 from lvfit.equations.stability import instability
@@ -32,7 +32,7 @@ class Axis(NamedTuple):
         return self.origin + self.unit * coordinate if self.unit else np.exp(coordinate)
 
 
-@kernel_for
+@once
 def _conditions_kernel(equations: type[Dynamics], covariate: str | None, forced: bool) -> Kernel:
     """The axis is the covariate, or else the parameter at `along`. Values follow their slopes."""
     states = len(equations.states)

@@ -19,7 +19,7 @@ from lvfit.core.devices import in_double_precision
 from lvfit.core.errors import ComputationError, InputError, choose
 from lvfit.core.estimates import Threshold
 from lvfit.core.files import plain
-from lvfit.core.kernels import Kernel, forget_if_changed, in_batches, kernel_for
+from lvfit.core.kernels import Kernel, forget_if_changed, in_batches, once
 from lvfit.core.parameters import Parameter
 from lvfit.core.progress import progress
 from lvfit.core.reports import Report
@@ -100,7 +100,7 @@ def _drift(t: Any, state: Any, args: tuple[Equations, Any]) -> Any:
     return jnp.stack(args[0].with_inputs(t=t).drift(list(state)))
 
 
-@kernel_for
+@once
 def _integrator(solver: str) -> Kernel:
     def integrate(model: Equations, start: Any, t0: Any, t1: Any, step: Any) -> Any:
         options: dict[str, Any] = {

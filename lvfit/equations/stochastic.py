@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lvfit.core.errors import ComputationError
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, once
 from lvfit.core.progress import progress
 from lvfit.equations.model import Equations
 from lvfit.equations.removals import by_state, share_of
@@ -18,7 +18,7 @@ MOST_LEAPS = 1_000_000
 LARGEST = 1e100
 
 
-@kernel_for
+@once
 def _leap_kernel(equations: type[Equations]) -> Kernel:
     def leap(values: Any, log_state: Any, covariates: Any, now: Any, span: Any) -> Any:
         model = equations.from_vector(values).with_inputs(t=now + span / 2, **covariates)

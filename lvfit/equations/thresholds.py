@@ -11,7 +11,7 @@ from jax import Array
 from lvfit.core.derivatives import MANY_INPUTS, refuse_tracers, with_64_bits
 from lvfit.core.errors import InputError, choose
 from lvfit.core.estimates import Threshold
-from lvfit.core.kernels import Kernel, kernel_for, remembered
+from lvfit.core.kernels import Kernel, once, remembered
 from lvfit.equations import roots, stability
 from lvfit.equations.continuation import NOT_AUTONOMOUS, Branch
 from lvfit.equations.crossing import Axis, Crossing
@@ -60,7 +60,7 @@ def threshold_function(
     return lambda values: with_64_bits("the threshold function", threshold, values)
 
 
-@kernel_for
+@once
 def _inverse_kernel(equations: type[Dynamics], parameter: str) -> Kernel:
     def inverse(vector: Array, known: Dynamics, anchor: Array | None) -> tuple[Array, Array]:
         model = equations.from_vector(vector).with_inputs(**known.held)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lvfit.core.kernels import Kernel, in_batches, kernel_for
+from lvfit.core.kernels import Kernel, in_batches, once
 
 BATCH = 128
 STRETCH = 50  # Steps between two looks at the held-out loss.
@@ -55,7 +55,7 @@ def predicted(weights: Weights, inputs: np.ndarray) -> np.ndarray:
     return in_batches(lambda batch, _: _applied(weights, batch), rows, 1024).astype(float)
 
 
-@kernel_for
+@once
 def _stretch_kernel(loss: Loss) -> Kernel:
     def mean_loss(weights: Weights, inputs: Array, targets: Array) -> Array:
         return jax.vmap(loss)(applied(weights, inputs), targets).mean()

@@ -15,7 +15,7 @@ from lvfit.agents.population import World, bytes_of
 from lvfit.agents.recorder import thin
 from lvfit.agents.runs import Runs
 from lvfit.agents.stepping import XLA_FORMS, Record, first_world, run_steps
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, once
 
 SMALLEST_LOOP_BUFFER = 1024
 LOOP_BATCH = 16
@@ -25,7 +25,7 @@ MANY_RUNS_FACTOR = 16
 LARGEST_ARRAY_BATCH = 8192
 
 
-@kernel_for
+@once
 def starter(form_name: str, capacities: tuple[int, ...]) -> Kernel:
     """A kernel of models, keys and counts, each with a row for every run."""
     form = XLA_FORMS[form_name]
@@ -36,7 +36,7 @@ def starter(form_name: str, capacities: tuple[int, ...]) -> Kernel:
     return Kernel(start, x64=False, scalar=form is LoopForm)
 
 
-@kernel_for
+@once
 def advancer(form_name: str, most_steps: int) -> Kernel:
     form = XLA_FORMS[form_name]
 

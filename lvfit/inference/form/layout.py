@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, once
 from lvfit.equations.departures import Departure, Layout
 from lvfit.equations.model import Equations
 from lvfit.equations.stability import as_arrays
@@ -17,7 +17,7 @@ from lvfit.inference.form.priors import COUNTS_ALONE, WITH_TALLIES, Priors
 PROBES = 4
 
 
-@kernel_for
+@once
 def _elasticity_kernel(parameter: str | None) -> Kernel:
     def elasticities(model: Equations, logs: Any) -> dict[str, Any]:
         """Of each rate, by each state and then by the parameter."""

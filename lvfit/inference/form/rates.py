@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from lvfit.core.kernels import Kernel, in_batches, kernel_for
+from lvfit.core.kernels import Kernel, in_batches, once
 from lvfit.equations.departures import Flexible, centre_name
 from lvfit.inference.form.flexible_fit import FlexibleFit
 from lvfit.inference.likelihoods.events import TURNOVER, Events
@@ -23,7 +23,7 @@ VISIBLE = 0.01  # A relative difference between two rates.
 Curve = dict[str, Any]
 
 
-@kernel_for
+@once
 def _log_rates_kernel(equations: type[Flexible]) -> Kernel:
     def log_rates(vector: Array, states: Array, inputs: dict[str, Array]) -> Any:
         def at(state: Array, held: dict[str, Array]) -> dict[str, Array]:

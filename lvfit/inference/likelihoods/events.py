@@ -15,7 +15,7 @@ import pandas as pd
 from jax import Array
 from scipy.special import gammaln
 
-from lvfit.core.kernels import Kernel, in_batches, kernel_for
+from lvfit.core.kernels import Kernel, in_batches, once
 from lvfit.equations.departures import Flexible
 from lvfit.equations.dynamics import TIME, Event, summed
 from lvfit.equations.model import Equations
@@ -58,7 +58,7 @@ def pointwise(equations: type[Equations], values: Any, columns: Any, settings: S
     return jax.vmap(of_step)(columns)  # So that rates need only be written for one state.
 
 
-@kernel_for
+@once
 def _rates_kernel(equations: type[Equations], inputs: tuple[str, ...]) -> Kernel:
     def of_step(values: Array, row: Array) -> dict[str, Array]:
         given = dict(zip(inputs, row[len(equations.states) :], strict=True))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, once
 from lvfit.equations.dynamics import LOWEST_LOG, summed, value_and_partial
 from lvfit.equations.model import Equations
 from lvfit.equations.removals import by_state, share_left
@@ -265,7 +265,7 @@ def _matrices(belief: Belief) -> tuple[Any, Any]:
     return jnp.stack(belief.mean, -1), jnp.stack(rows, -2)
 
 
-@kernel_for
+@once
 def _track_kernel(form: Structure) -> Kernel:
     def track(values: Any, columns: Any, settings: Settings) -> Track:
         _, before, after = run_filter(form, values, columns, settings)
@@ -274,7 +274,7 @@ def _track_kernel(form: Structure) -> Kernel:
     return Kernel(track, x64=True, scalar=True)
 
 
-@kernel_for
+@once
 def _transition_kernel(form: Structure) -> Kernel:
     """How each row's predicted mean moves with the mean filtered at the row before."""
 

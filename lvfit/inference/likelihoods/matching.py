@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, once
 from lvfit.equations.dynamics import TIME
 from lvfit.equations.model import Equations
 from lvfit.inference.data import Data
@@ -21,7 +21,7 @@ ATTEMPTS = 40
 KEPT = 8
 
 
-@kernel_for
+@once
 def _misses_kernel(
     equations: type[Equations], hidden: tuple[bool, ...], matched: tuple[int, ...]
 ) -> Kernel:

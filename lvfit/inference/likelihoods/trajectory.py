@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from lvfit.core.errors import InputError
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, once
 from lvfit.equations.removals import by_state, share_left
 from lvfit.equations.stepping import advance
 from lvfit.inference.likelihoods import observations
@@ -88,7 +88,7 @@ def pointwise(form: Structure, values: Any, columns: Any, settings: Settings) ->
     return follow(form, values, columns, settings)[0]
 
 
-@kernel_for
+@once
 def _solution_kernel(form: Structure) -> Kernel:
     return Kernel(lambda *given: jnp.stack(follow(form, *given)[1], -1), x64=True, scalar=True)
 

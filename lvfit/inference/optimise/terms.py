@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from lvfit.core.derivatives import MANY_INPUTS
 from lvfit.core.devices import in_double_precision
-from lvfit.core.kernels import Kernel, in_batches, kernel_for
+from lvfit.core.kernels import Kernel, in_batches, once
 from lvfit.core.latest import Latest
 
 BATCH = 16
@@ -92,7 +92,7 @@ def row_by_row(update: Callable[..., Any], state: Any, columns: Any, settings: S
     return lax.scan(unless_padding, state, jnp.arange(length, dtype=jnp.int32))[1]
 
 
-@kernel_for
+@once
 def _rows_kernel(pointwise: Pointwise, form: Any, scalar: bool, wide: bool) -> Kernel:
     def one_by_one(vectors: Array, count: Array, columns: Any, settings: Settings) -> Array:
         def update(_: None, vector: Array) -> tuple[None, Array]:
@@ -112,7 +112,7 @@ def _as_function(pointwise: Pointwise, form: Any, sources: tuple[int, ...], vect
     return lambda at, *data: pointwise(form, Values(vector, at, sources), *data), vector[first]
 
 
-@kernel_for
+@once
 def _forward_kernel(
     pointwise: Pointwise, form: Any, sources: tuple[int, ...], scalar: bool, wide: bool
 ) -> Kernel:
@@ -130,7 +130,7 @@ def _forward_kernel(
     return Kernel(batched if wide else scores, x64=True, scalar=scalar and not wide)
 
 
-@kernel_for
+@once
 def _reverse_by_row_kernel(
     pointwise: Pointwise, form: Any, sources: tuple[int, ...], wide: bool
 ) -> Kernel:
@@ -149,7 +149,7 @@ def _reverse_by_row_kernel(
     return Kernel(jax.vmap(scores, (0, None, None)) if wide else scores, x64=True)
 
 
-@kernel_for
+@once
 def _reverse_kernel(pointwise: Pointwise, form: Any, sources: tuple[int, ...]) -> Kernel:
     def total(vector: Array, weights: Array, columns: Any, settings: Settings) -> Any:
         rows, point = _as_function(pointwise, form, sources, vector)

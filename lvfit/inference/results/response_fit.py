@@ -11,7 +11,7 @@ from lvfit.core.devices import in_double_precision
 from lvfit.core.errors import InputError
 from lvfit.core.estimates import Estimate
 from lvfit.core.files import plain
-from lvfit.core.kernels import Kernel, kernel_for
+from lvfit.core.kernels import Kernel, once
 from lvfit.core.text import counted, number, table
 from lvfit.equations.responses import PARAMETERS, Response, response_named, through
 from lvfit.inference.likelihoods import trials as feeding
@@ -50,7 +50,7 @@ def _amounts(**given: Any) -> tuple[np.ndarray, ...]:
     return arrays
 
 
-@kernel_for
+@once
 def _share_kernel(form: feeding.Design) -> Kernel:
     return Kernel(
         lambda values, *data: feeding.shares(form, values, *data)[0], x64=True, scalar=True
