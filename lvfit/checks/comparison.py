@@ -1,6 +1,6 @@
 """The predictive check (Gelman, Meng and Stern 1996): a statistic of data among simulated ones."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -32,6 +32,7 @@ class Statistic:
         is_log: Whether `values` are the logarithms of what is reported.
         least_sd: A floor under the sd, for a statistic that seldom varies.
         is_normal: Whether the sd may come from all the values, and not from their two tails.
+        fault: Words for a failure, from the data's value and the two ends of the model's.
     """
 
     kind: str
@@ -42,6 +43,7 @@ class Statistic:
     is_log: bool = False
     least_sd: float = 1e-300
     is_normal: bool = False
+    fault: Callable[[float, float, float], str] | None = None
 
     @property
     def is_defined(self) -> bool:
@@ -81,7 +83,8 @@ class Statistic:
         numbers = np.append(self.values[0], self.band)
         shown = np.exp(numbers) if self.is_log else numbers
         size = abs(numbers[0] - numbers[1]) / (self.tolerance or self.cut_off * self.sds[0])
-        return as_check(self.kind, self.name, shown, self.agrees, size)
+        fault = self.fault(shown[0], *shown[2:]) if self.fault else ""
+        return as_check(self.kind, self.name, shown, self.agrees, size, fault)
 
 
 def as_check(

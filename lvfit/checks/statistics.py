@@ -5,11 +5,13 @@ A statistic is a function that yields a `Statistic`, and is listed in `compare_r
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from lvfit.checks import faults
 from lvfit.checks.comparison import Statistic
 from lvfit.core.text import duration, number
 from lvfit.series.periods import BULK, dominant_period
@@ -23,6 +25,7 @@ TOLERATED_CORRELATION = 0.3
 TOLERATED_SHARE = 0.05  # Of the variance of growth that the counts leave unexplained.
 TOLERATED_LOG_PERIOD = np.log(1.2)
 SHARES_BEYOND_CHANCE = 4.7  # As likely as `BEYOND_CHANCE`, for their exponential tails.
+SHARE_LIMITS = (TOLERATED_SHARE, SHARES_BEYOND_CHANCE)
 PERIOD_BEYOND_CHANCE = 2.2  # The period matters most, so it gets half of the false alarms.
 FEWEST_ROWS = 12  # For a period.
 
@@ -49,7 +52,7 @@ Runs = Sequence[Replicates]
 Names = Sequence[str]
 
 
-def compare_runs(runs: Runs, species: Names, rows: float) -> list[Statistic]:
+def compare_runs(runs: Runs, species: Names, rows: float, unit: str | None) -> list[Statistic]:
     """Every statistic that these runs define. A cycle takes about `rows` rows."""
     lived = np.sum([run.lifetime for run in runs], axis=0)
     long = np.quantile(lived[1:], 1 - LEAST_KEPT)
@@ -60,8 +63,10 @@ def compare_runs(runs: Runs, species: Names, rows: float) -> list[Statistic]:
         if long >= lived[0] / 3:  # A short life has a period of its own.
             found += period(runs)
         central = winsorise(runs)
-        for statistics in (seasons, variogram, cross_correlations, memory):
-            found += statistics(central, species, rows)
+        found += seasons(central, species, unit)
+        found += variogram(central, species, rows, unit)
+        found += cross_correlations(central, species, rows, unit)
+        found += memory(central, species, rows)
     return [one for one in found if one.is_defined]
 
 
@@ -74,13 +79,20 @@ def _lagged_logs(runs: Runs, lag: int, length: int = 2) -> list[np.ndarray]:
     ]
 
 
+def _time_of(rows: float, runs: Runs, unit: str | None) -> str:
+    return duration(rows * np.median(np.diff(runs[0].time)), unit)
+
+
 def ranges(runs: Runs, species: Names) -> Iterator[Statistic]:
     logs = np.concatenate([run.logs for run in runs], axis=1)
     low, middle, high = np.nanquantile(logs, [TAIL, 0.5, 1 - TAIL], axis=1)
     for index, name in enumerate(species):
         width = high[:, index] - low[:, index] + 1e-3
         about = f"log range of {name}"
-        yield Statistic("range", about, np.log(width), TOLERATED_LOG_RATIO, is_log=True)
+        words = partial(faults.of_range, name)
+        yield Statistic(
+            "range", about, np.log(width), TOLERATED_LOG_RATIO, is_log=True, fault=words
+        )
         about = f"median of {name}"
         yield Statistic("level", about, middle[:, index], width[0] / 2, is_log=True)
 
@@ -99,7 +111,7 @@ def winsorise(runs: Runs) -> list[Replicates]:
     return [run._replace(logs=run.logs.clip(low, high)) for run in runs]
 
 
-def variogram(runs: Runs, species: Names, rows: float) -> Iterator[Statistic]:
+def variogram(runs: Runs, species: Names, rows: float, unit: str | None) -> Iterator[Statistic]:
     """The variogram, which is the spectrum's transform, at lags up to a cycle of `rows`."""
     spread = np.nanstd(np.concatenate([run.logs for run in runs], axis=1), axis=1) + 1e-3
     for lag in np.unique(np.rint(rows * np.array([0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])).clip(1)):
@@ -108,7 +120,10 @@ def variogram(runs: Runs, species: Names, rows: float) -> Iterator[Statistic]:
         for index, name in enumerate(species):
             if np.isfinite(later - earlier)[0, :, index].sum() >= FEWEST_PAIRS:
                 about = f"change of {name} over {duration(lag / rows, 'cycle')}, in sds"
-                yield Statistic("spectrum", about, sizes[index], TOLERATED_LOG_RATIO, is_log=True)
+                words = partial(faults.of_changes, name, _time_of(lag, runs, unit), lag / rows)
+                yield Statistic(
+                    "spectrum", about, sizes[index], TOLERATED_LOG_RATIO, is_log=True, fault=words
+                )
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -120,15 +135,20 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.nanmean(first * second, axis=1) / np.sqrt(sizes + 1e-12)
 
 
-def cross_correlations(runs: Runs, species: Names, rows: float) -> Iterator[Statistic]:
+def cross_correlations(
+    runs: Runs, species: Names, rows: float, unit: str | None
+) -> Iterator[Statistic]:
     """The cosine and the sine of each species' phase behind the one before it."""
-    earlier, later = _lagged_logs(runs, max(1, round(rows / 4)))
+    lag = max(1, round(rows / 4))
+    earlier, later = _lagged_logs(runs, lag)
     for (eaten, prey), (eater, predator) in pairwise(enumerate(species)):
         for when, followers in (("at once", earlier), ("a quarter cycle later", later)):
             if np.isfinite(earlier[0, :, eaten] + followers[0, :, eater]).sum() >= FEWEST_PAIRS:
                 values = _correlation(earlier[..., eaten], followers[..., eater])
                 name = f"correlation of {prey} with {predator} {when}"
-                yield Statistic("lag", name, values, TOLERATED_CORRELATION)
+                delay = when if followers is earlier else f"{_time_of(lag, runs, unit)} later"
+                words = partial(faults.of_timing, prey, predator, delay)
+                yield Statistic("lag", name, values, TOLERATED_CORRELATION, fault=words)
 
 
 def _residuals(outcome: np.ndarray, *regressors: np.ndarray) -> np.ndarray:
@@ -161,10 +181,11 @@ def memory(runs: Runs, species: Names, rows: float) -> Iterator[Statistic]:
             for past in ((), (older - now, oldest - now))
         )
         about = f"share of the growth of {name} that only earlier counts explain"
-        yield Statistic("memory", about, 1 - after / before, TOLERATED_SHARE, SHARES_BEYOND_CHANCE)
+        words = partial(faults.of_memory, name)
+        yield Statistic("memory", about, 1 - after / before, *SHARE_LIMITS, fault=words)
 
 
-def seasons(runs: Runs, species: Names, rows: float) -> Iterator[Statistic]:
+def seasons(runs: Runs, species: Names, unit: str | None) -> Iterator[Statistic]:
     """Fisher's g: the largest share of the unexplained growth that keeps to one fixed period."""
     times, places = np.unique(np.concatenate([run.time[:-1] for run in runs]), return_inverse=True)
     span = np.ptp(runs[0].time)
@@ -179,9 +200,10 @@ def seasons(runs: Runs, species: Names, rows: float) -> Iterator[Statistic]:
         by_time = np.array([np.bincount(places, copy, len(times)) for copy in residuals])
         total = (residuals**2).sum(axis=1) * (residuals != 0).sum(axis=1)
         shares = 2 * np.abs(by_time @ waves) ** 2 / (total[:, None] + 1e-300)
-        strongest = number(1 / frequencies[shares[0].argmax()], 3)
-        about = f"share of the growth of {name} that keeps a fixed period ({strongest})"
-        yield Statistic("season", about, shares.max(axis=1), TOLERATED_SHARE, SHARES_BEYOND_CHANCE)
+        strongest = 1 / frequencies[shares[0].argmax()]
+        about = f"share of the growth of {name} that keeps a fixed period ({number(strongest, 3)})"
+        words = partial(faults.of_season, name, duration(strongest, unit))
+        yield Statistic("season", about, shares.max(axis=1), *SHARE_LIMITS, fault=words)
 
 
 def yearly_share(runs: Runs, year: float) -> float:

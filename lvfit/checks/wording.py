@@ -5,21 +5,32 @@ from collections.abc import Sequence
 import numpy as np
 
 from lvfit.checks.comparison import Check, describe
+from lvfit.checks.faults import fold
 from lvfit.core.text import number
 
 MOST_FAULTS = 2
-# A plainer fault also makes these fail, so they come after it.
-INDIRECT = ("extinctions", "spectrum", "lag", "memory", "season", "departure")
+YEARLY_SHARE = "share of variance that follows the calendar year"
+LOSSES = ("persistence", "extinctions")
+# A fault also makes those of later groups fail, so it is named before them.
+CAUSES_FIRST = (
+    (YEARLY_SHARE, "simulation"),
+    ("period", "phase"),
+    ("recovery",),
+    ("level", "range", "runs", "absence"),
+    ("spectrum", "lag", "memory", "season", "departure"),
+    LOSSES,
+)
+PLACES = {kind: place for place, kinds in enumerate(CAUSES_FIRST) for kind in kinds}
 WIDE = 2  # The ratio of a band's ends. A period could then be off by half, and pass.
 WIDE_SWINGS = 10  # The same for the ratio of a species' high counts to its low ones.
 OFTEN = 0.25  # A share of runs that lose a species.
 LENGTH = "length"  # The kind of the record that the series is too short.
 
 
-def _rank(check: Check) -> tuple[bool, float]:
-    """Direct faults first, and the larger first. Older saved fits lack `size` and `fault`."""
-    is_calendar = check["kind"] == "season" and check.get("fault")
-    return check["kind"] in INDIRECT and not is_calendar, -(check.get("size") or 0)
+def _rank(check: Check) -> tuple[int, float]:
+    """Causes first, and the larger first. Older saved fits lack `size` and `fault`."""
+    place = PLACES.get(check["statistic"], PLACES.get(check["kind"], len(CAUSES_FIRST)))
+    return place, -(check.get("size") or 0)
 
 
 def faults(checks: Sequence[Check]) -> str:
@@ -28,6 +39,8 @@ def faults(checks: Sequence[Check]) -> str:
     for check in sorted((one for one in checks if not one["agrees"]), key=_rank):
         kind = "extinctions" if check["kind"] == "persistence" else check["kind"]
         by_kind.setdefault(kind, check.get("fault") or describe(check, "the model's runs"))
+    if "phase" in by_kind:  # No values of the parameters would mend that, for any run.
+        by_kind.pop("runs", None)
     return "; and ".join(list(by_kind.values())[:MOST_FAULTS])
 
 
@@ -40,8 +53,7 @@ def _wide_band(check: Check) -> str:
     if upper - lower <= np.log(WIDE_SWINGS):
         return ""
     name = check["statistic"].removeprefix("log range of ")
-    least, most = (number(np.exp(min(end, 700)), 2) for end in (lower, upper))
-    return f"the swings of {name} in its runs are anything from {least}-fold to {most}-fold"
+    return f"the swings of {name} in its runs are anything from {fold(lower)} to {fold(upper)}"
 
 
 def _weakness(checks: Sequence[Check]) -> str:

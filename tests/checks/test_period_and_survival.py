@@ -20,19 +20,19 @@ def data_of(series):
     return prepared(lvfit.LotkaVolterra, series, OPTIONS)
 
 
-def waves(time, period, seed):
+def waves(time, period, seed, lag=0.25):
     """Small swings about Lotka and Volterra's equilibrium at (100, 100), with 3% error."""
     phase = 2 * np.pi * time / period
     error = np.random.default_rng(seed).normal(0, 0.03, (2, len(time)))
-    return 100 * np.exp(0.3 * np.array([np.cos(phase), np.sin(phase)]) + error)
+    return 100 * np.exp(0.3 * np.array([np.cos(phase), np.cos(phase - 2 * np.pi * lag)]) + error)
 
 
-def checks_of(period, **noise):
+def checks_of(period, lag=0.25, **noise):
     """Of equations with this period, against ten cycles of 10 days."""
     rate = 2 * np.pi / period
     values = {"alpha": rate, "beta": rate / 100, "gamma": rate, "delta": rate / 100}
     values |= {"sigma": 0.03, **noise}
-    data = data_of(lvfit.from_arrays(TIME, *waves(TIME, 10, 0)))
+    data = data_of(lvfit.from_arrays(TIME, *waves(TIME, 10, 0, lag)))
     method = methods()["filter"](lvfit.LotkaVolterra, data, OPTIONS)
     return predictive_check(FittedProcess(method, values, 0.25, TIME), "day").checks
 
@@ -68,6 +68,12 @@ def test_noise_seldom_has_an_observed_period():
 )
 def test_a_wrong_period_is_named_first(period, words):
     assert summary(checks_of(period)).startswith(f"The model {words}")
+
+
+def test_a_wrong_phase_is_named_first_and_a_right_one_is_not():
+    words = "checks: in a cycle of 10 days, predator peaks on average 5 days after prey, but"
+    assert words in summary(checks_of(10, lag=0.5))
+    assert next(one for one in checks_of(14) if one["kind"] == "phase")["agrees"]
 
 
 def test_a_model_that_dies_too_soon_to_cycle_has_its_period_named_too():

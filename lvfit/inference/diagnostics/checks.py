@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from lvfit.checks import causes
 from lvfit.checks.comparison import Check, as_check
 from lvfit.checks.statistics import (
     FEWEST_ROWS,
@@ -15,13 +16,14 @@ from lvfit.checks.statistics import (
     yearly_share,
 )
 from lvfit.checks.survival import survival
-from lvfit.checks.wording import LENGTH, faults
+from lvfit.checks.wording import LENGTH, LOSSES, YEARLY_SHARE, faults
 from lvfit.core.errors import ComputationError
 from lvfit.core.estimates import Threshold
 from lvfit.core.text import duration, number
 from lvfit.equations.dynamics import TIME
 from lvfit.equations.extensions.drivers import LABEL
 from lvfit.equations.model import Equations
+from lvfit.equations.stability.equilibria import linearise
 from lvfit.inference.data import Data
 from lvfit.inference.diagnostics import heterogeneity
 from lvfit.inference.diagnostics.replicates import MOST_RUNS, period_without_noise, replicate_runs
@@ -36,7 +38,6 @@ from lvfit.series.variables import titles_of
 FEWEST_CYCLES = 5  # With fewer, simulated statistics vary too widely to reject wrong equations.
 NOISELESS = 0.01  # Where simulated ranges vary less than this, a short series tests them well.
 YEARLY = 0.3  # A share of the variance.
-YEARLY_SHARE = "share of variance that follows the calendar year"
 MOST_COMPARED = 50  # Runs, the longest.
 SAME_CYCLE = 1.4  # The ratio of two estimates of one period.
 
@@ -138,6 +139,20 @@ def _yearly_check(process: FittedProcess, runs: Runs, unit: str | None) -> list[
     return [as_check("season", YEARLY_SHARE, (share, 0, 0, YEARLY), share <= YEARLY, fault=fault)]
 
 
+def phase_check(process: FittedProcess, runs: Runs, unit: str | None) -> list[Check]:
+    """For two species that cycle clearly, and that nothing is known to drive."""
+    data = process.method.data
+    names = data.counted_species
+    if len(names) != 2 or not set(names) <= set(data.states) or data.is_driven:
+        return []
+    if (state := process.model.equilibrium()) is None or not (seen := observed_period(data)):
+        return []
+    jacobian = linearise(process.model, np.log(state))[1]
+    prey, predator = map(data.states.index, names)
+    needed = causes.response_phase(jacobian, prey, predator, seen)
+    return list(causes.phase(runs, names, seen, needed, unit))
+
+
 def predictive_check(process: FittedProcess, time_unit: str | None) -> Verdict:
     """Where there are runs to spare, a fault in the first few must show in the next few too."""
     first = _check_some_runs(process, time_unit, 0)
@@ -217,11 +232,16 @@ def _check_some_runs(process: FittedProcess, time_unit: str | None, skipped: int
         failure = as_check("simulation", "number of failures", (1, 0, 0, 0), False, 1, str(error))
         return Verdict([failure], str(error))
     rows = period / np.median(np.diff(runs[0].time))
-    found = compare_runs(runs, data.counted_species, rows)
+    found = compare_runs(runs, data.counted_species, rows, time_unit)
     checks = [*_yearly_check(process, runs, time_unit), *survival(runs, time_unit)]
     checks += [_with_period_fault(one.check(), data, runs, time_unit) for one in found]
-    if faults(checks) and not any(one.kind == "period" for one in found):
+    failed = {check["kind"] for check in checks if not check["agrees"]}
+    if failed and not any(one.kind == "period" for one in found):
         checks += _period_check_without_noise(process, time_unit)
+    if failed - {"memory"}:  # That one names its own cause.
+        checks += phase_check(process, runs, time_unit)
+    if failed.intersection(LOSSES):
+        checks += causes.recovery(runs, data.counted_species, rows, time_unit)
     fault = faults(checks)
     cycles = sum(np.ptp(run.time) for run in data.runs) / np.fmax(period, fitted)
     sizes = (one.values[1:] for one in found if one.kind in ("range", "level"))
