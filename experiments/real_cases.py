@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from claims import GALLERY
 from matplotlib.figure import Figure
 from scipy import signal
@@ -31,9 +32,13 @@ UNITS = {
 # The dilution is that of Blasius et al. A vessel starts about as rich as its medium.
 CHEMOSTAT = {"dilution": 0.55, "start_nitrogen": 160}
 BECKS = "becks_2005.csv --prey prey1_abundance --where dilution="
+GAUSE = "gause.csv --removed prey=taken --removed predator=taken"
+CONSTANT = "--fix environmental_prey=0 --fix environmental_predator=0"
 DEFAULT_FITS = {  # Each with its unit of time, and the arguments of `lvfit fit`.
     "Veilleux": ("days", "veilleux.txt --time 1 --prey 2 --predator 3"),
     "Gause": ("days", "gause_1934_book_f32.csv"),
+    "Gause, with immigrants": ("days", GAUSE),
+    "Gause, also without environmental noise": ("days", f"{GAUSE} {CONSTANT}"),
     "Lynx–hare, 1900–1920": ("years", "hudson-bay-lynx-hare.csv"),
     "Lynx–hare, 1845–1934": ("years", "Hare_Lynx_1845_1934.csv"),
     "Isle Royale": ("years", "isle_royale_2019.csv"),
@@ -88,12 +93,20 @@ def _lynx_lag(file: Path, first: int, last: int) -> int:
     return max(range(-4, 5), key=lambda lag: hare.corr(lynx.shift(-lag)))
 
 
+def _write_gause(source: Path, file: Path) -> None:
+    """With each day's immigrants, one of each species, as a negative removal."""
+    counts = pd.read_csv(source)
+    counts["taken"] = np.where(counts["Immigration"] == "y", -1, 0)
+    counts[["Day", "Individuals_Prey", "Individuals_Predator", "taken"]].to_csv(file, index=False)
+
+
 def real_data(folder: Path) -> None:
     fits, rows = {}, []
     with tempfile.TemporaryDirectory() as scratch:
         veilleux = np.loadtxt(folder / "veilleux_vr.raw_fixed.txt")
         veilleux[33, 0] = 16.5
         np.savetxt(Path(scratch, "veilleux.txt"), veilleux, "%g", "\t")
+        _write_gause(folder / "gause_1934_book_f32.csv", Path(scratch, "gause.csv"))
         for name, (unit, arguments) in DEFAULT_FITS.items():
             fits[name], seconds = _by_command(arguments, folder, Path(scratch))
             found = fits[name].stability()
@@ -108,21 +121,26 @@ def real_data(folder: Path) -> None:
         "real-data",
         "Real data, by default",
         "Each row is one `lvfit fit FILE`: Rosenzweig–MacArthur with flexible rates, and no option "
-        "but the choice of columns and rows. Intervals are 95%. The CPU seconds are those of the "
-        "whole command on two shared ARM cores, compiling included.",
+        "but the choice of columns and rows, except where a row names one. Intervals are 95%. The "
+        "CPU seconds are those of the whole command on two shared ARM cores, compiling included.",
         table([*header, "Regime", "CPU seconds"], rows),
         table(["Data", "Checks"], [[name, summary(fit.checks)] for name, fit in fits.items()]),
         "- **Veilleux** (1979): Paramecium and Didinium. lvfit refuses the file until the time in "
         "row 34, which runs backwards, is corrected to 16.5.\n"
-        "- **Gause** (1934, figure 32): the same species, over 17 days. The fit is not told of the "
-        "immigrants of every third day, and sets no upper bound on the period.\n"
+        "- **Gause** (1934, figure 32): the same species, over 17 days. So few counts cannot "
+        "rule out a Didinium that hardly dies and falls by environmental noise alone: its death "
+        f"rate is {brief(fits['Gause'].parameters['m'])} a day, and without deaths there is no "
+        "period. One of each species was added every third day, which `--removed` takes as -1. The "
+        f"bounded period assumes a constant culture too, by `{CONSTANT}`.\n"
         "- **Lynx–hare**: pelts of the Hudson's Bay Company. In the long series lynx follow hares "
-        "by {}, {} and {} years in the three spans of 30 years. No predator leads its prey in "
-        "these equations, so the fit puts the hares' swings down to counting error.\n".format(*lags)
+        "by {}, {} and {} years in the three spans of 30 years. The equations need a lag near "
+        "a quarter cycle, so the fit puts the hares' swings down to counting error.\n".format(*lags)
         + "- **[Isle Royale](isle-royale.md)**: counts alone bound the period, given the prior "
         "against huge births and deaths that cancel, but not the growth of swings.\n"
         "- **[Becks](becks.md)**: one of the two prey. At 0.45 it swings against the "
-        "predator, where these equations have it lead by a quarter cycle, as the other prey does.\n"
+        "predator, where these equations have it lead by a quarter cycle, as the other prey does. "
+        "At 0.5 three of the five runs start from an inoculum of 100 predators. The fit takes "
+        "their rise for demographic noise, which ends most simulated runs from that start.\n"
         "- **[Blasius](blasius.md)**: in C6 and C7 the rotifers cycle while the algal counts "
         "barely do. That page has equations for them.",
         picture(lvfit.plot.fit(fits["Veilleux"]), "veilleux", "The fit of Veilleux's culture"),

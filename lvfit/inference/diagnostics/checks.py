@@ -139,7 +139,7 @@ def _yearly_check(process: FittedProcess, runs: Runs, unit: str | None) -> list[
     return [as_check("season", YEARLY_SHARE, (share, 0, 0, YEARLY), share <= YEARLY, fault=fault)]
 
 
-def phase_check(process: FittedProcess, runs: Runs, unit: str | None) -> list[Check]:
+def _phase_check(process: FittedProcess, runs: Runs, unit: str | None) -> list[Check]:
     """For two species that cycle clearly, and that nothing is known to drive."""
     data = process.method.data
     names = data.counted_species
@@ -148,6 +148,8 @@ def phase_check(process: FittedProcess, runs: Runs, unit: str | None) -> list[Ch
     if (state := process.model.equilibrium()) is None or not (seen := observed_period(data)):
         return []
     jacobian = linearise(process.model, np.log(state))[1]
+    if not np.isfinite(jacobian).all():
+        return []
     prey, predator = map(data.states.index, names)
     needed = causes.response_phase(jacobian, prey, predator, seen)
     return list(causes.phase(runs, names, seen, needed, unit))
@@ -239,7 +241,7 @@ def _check_some_runs(process: FittedProcess, time_unit: str | None, skipped: int
     if failed and not any(one.kind == "period" for one in found):
         checks += _period_check_without_noise(process, time_unit)
     if failed - {"memory"}:  # That one names its own cause.
-        checks += phase_check(process, runs, time_unit)
+        checks += _phase_check(process, runs, time_unit)
     if failed.intersection(LOSSES):
         checks += causes.recovery(runs, data.counted_species, rows, time_unit)
     fault = faults(checks)
