@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -75,9 +76,6 @@ class CellList:
         )
         return row * self._row + column
 
-    def _corner(self, first: Array, corner: Array) -> Array:
-        return first + (corner & 1) + (corner >> 1) * self._row
-
     def seekers(self, engine: Engine, animals: Population, looks: Array) -> Seeker:
         """Cells are found in a pass of their own, which vectorises as a search cannot."""
 
@@ -88,31 +86,34 @@ class CellList:
         return Seeker(animals.position, engine.each(animals, first_cell, looks))
 
     def nearest(self, seeker: Seeker, is_free: Callable[[Array], Any]) -> Array:
-        """The slot of the nearest free animal in range, or -1. A tie goes to the lower slot."""
-        point, looks = seeker.position, seeker.cell >= 0
+        """The slot of the nearest free animal in range, or -1. A tie goes to the lower slot.
 
-        def next_entry(state: tuple[Array, Any]) -> tuple[Array, Any]:
-            entry, best = state
+        A CPU mispredicts the end of every loop, so one loop merges the chains of all the cells.
+        """
+
+        def next_entry(state: tuple[Array, list[Array], Any]) -> tuple[Array, list[Array], Any]:
+            _, heads, best = state
+            entry = reduce(jnp.maximum, heads)
             slot = (
                 lax.div(entry.astype(jnp.uint32), np.uint32(9)).astype(jnp.int32)
                 if self._spread
                 else entry
             )
-            distance = (pick(self._positions, slot) - point).squared_length
+            distance = (pick(self._positions, slot) - seeker.position).squared_length
             is_nearer = (distance < best[0]) | (distance == best[0]) & (slot < best[1])
-            wins = (distance <= self._radius**2) & is_nearer & is_free(slot)
-            return pick(self._before, entry), either(wins, (distance, slot), best)
+            wins = (distance <= self._radius**2) & is_nearer & is_free(slot) & (entry >= 0)
+            later = pick(self._before, entry) | entry >> 31  # Nothing follows -1.
+            heads = [jnp.where(head == entry, later, head) for head in heads]
+            return reduce(jnp.maximum, heads), heads, either(wins, (distance, slot), best)
 
-        def read(cell: Array, best: Any) -> Any:
-            first = jnp.where(looks, pick(self._last, cell), -1)
-            return lax.while_loop(lambda state: state[0] >= 0, next_entry, (first, best))[1]
-
+        corners = [0] if self._spread else [0, 1, self._row, self._row + 1]
+        looks = seeker.cell >= 0
+        heads = [jnp.where(looks, pick(self._last, seeker.cell + one), -1) for one in corners]
+        # Most single cells hold one animal or none, so a turn for each saves a branch.
+        first = jnp.int32(0) if self._spread else reduce(jnp.maximum, heads)
         nobody = (jnp.float32(jnp.inf), jnp.int32(-1))
-        if self._spread:
-            return read(seeker.cell, nobody)[1]
-        return lax.fori_loop(
-            0, 4 * looks, lambda n, best: read(self._corner(seeker.cell, n), best), nobody
-        )[1]
+        *_, best = lax.while_loop(lambda state: state[0] >= 0, next_entry, (first, heads, nobody))
+        return best[1]
 
 
 class AllPairs:
