@@ -49,8 +49,6 @@ def study(
     Example: lvfit study meadow.py:Meadow --model mine.py:Mine --season r --period 100
     """
     from lvfit.core.files import output_file, output_folder
-    from lvfit.studies.result import Study
-    from lvfit.studies.study import Stages
 
     agents = under_covariates(agent_model(model, settings), covariate)
     folder = out or Path("lvfit-" + "".join(c if c.isalnum() else "-" for c in agents.name))
@@ -61,13 +59,13 @@ def study(
 
     drafts = []
 
-    def begin_output(fitted: Study) -> None:
+    def begin_output(fitted: lvfit.Study) -> None:
         from lvfit.plot.reports import Draft
 
         drafts.append(Draft(fitted))
         str(fitted)  # Its table of equations has kernels to compile.
 
-    result = Stages(
+    result = lvfit.study(
         agents,
         steps,
         runs,
@@ -79,7 +77,8 @@ def study(
         onset=onset,
         vary=vary,
         device=device,
-    ).run(begin_output)
+        meanwhile=begin_output,
+    )
     drafts[0].write(result, output_folder(folder))
     wrote(*files)
     show(result, as_json)

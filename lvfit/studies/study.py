@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -110,49 +110,28 @@ def _with_unstated_season(found: Study, reason: str) -> Study:
     )
 
 
+@dataclass
 class Stages:
     """A study's work, each part of it begun as soon as what it needs is known.
 
     Fits hold Python's lock, and a long run takes one core, so neither fills the machine alone.
     Every part has its own random numbers, so the order in which they end changes nothing.
-    The arguments are those of `study`.
     """
 
-    def __init__(
-        self,
-        model: ModelSource,
-        steps: int | None,
-        runs: int,
-        seed: int,
-        *,
-        equations: type[Equations] | str | None,
-        season: Sequence[str] | str | None,
-        period: float | None,
-        burn_in: int,
-        onset: bool,
-        vary: str | None,
-        device: str,
-    ) -> None:
-        self.model = model = as_prey_and_predator(model, "a study")
-        require_steady_covariates(self.model)
-        if vary is not None:
-            SearchRange.of(as_own_model(model, "the push test"), vary)
-        self.formulation = forms.Formulation.of(model, equations, season, period, vary)
-        self.runner = Runner.of(model, seed, device, burn_in, self.formulation.period)
-        self.runs = whole("runs", runs, 1, MOST_ROWS)
-        self.steps = whole(
-            "steps", self.runner.span(model) if steps is None else steps, 1, MOST_ROWS
-        )
-        if (rows := self.runs * (self.steps + 1)) > MOST_ROWS:
-            raise InputError(
-                f"a study fits at most {MOST_ROWS:,} rows, not {rows:,}; use fewer runs or steps"
-            )
-        self.fits_every_row = steps is not None or not model.has_cheap_runs
-        self.onset = onset
-        self.vary = vary
-        has_capacity = model.capacity_parameter in model.declared
-        self.capacity = model.capacity_parameter if has_capacity else None
-        self._long_runs: dict[Answer, Future[Followed]] = {}
+    model: AgentModel
+    formulation: forms.Formulation
+    runner: Runner
+    runs: int
+    steps: int
+    fits_every_row: bool
+    onset: bool
+    vary: str | None
+    _long_runs: dict[Answer, Future[Followed]] = field(default_factory=dict)
+
+    @property
+    def capacity(self) -> str | None:
+        name = self.model.capacity_parameter
+        return name if name in self.model.declared else None
 
     def _compile_likely_wide_world(self) -> None:
         """Compiling takes one core, so the wider world's can go beside that of the given one."""
@@ -316,8 +295,7 @@ class Stages:
         hopf = routes.best_supported(found.hopf, measured, budget)
         return replace(found, onset=measured, hopf=hopf)
 
-    def run(self, meanwhile: Callable[[Study], object] = lambda _: None) -> Study:
-        """`meanwhile` is given the study by its fits alone, while the agents are being tested."""
+    def run(self, meanwhile: Callable[[Study], object]) -> Study:
         model, runner = self.model, self.runner
         with background() as start, ExitStack() as bar:
             compiling = start(self._compile_likely_wide_world)
@@ -371,6 +349,7 @@ def study(
     onset: bool = True,
     vary: str | None = None,
     device: str = "auto",
+    meanwhile: Callable[[Study], object] | None = None,
 ) -> Study:
     """Simulate, fit, run feeding trials, and test the fitted threshold against the agents.
 
@@ -395,22 +374,25 @@ def study(
         vary: The parameter that the push test varies. By default that of the equations' threshold,
             usually the carrying capacity K, or on a grid model the predators' gain.
         device: "cpu", "gpu", or "auto" for the faster of those that are present.
+        meanwhile: A function that gets the study by its fits alone, while the agents are tested.
 
     Examples:
         >>> found = lvfit.study(lvfit.Steppe(K=350))
         >>> lvfit.plot.write_report(found, "steppe")
         >>> lvfit.study(meadow, equations=Mine, season="r", period=100, burn_in=5000)
     """
-    return Stages(
-        model,
-        steps,
-        runs,
-        seed,
-        equations=equations,
-        season=season,
-        period=period,
-        burn_in=burn_in,
-        onset=onset,
-        vary=vary,
-        device=device,
-    ).run()
+    model = as_prey_and_predator(model, "a study")
+    require_steady_covariates(model)
+    if vary is not None:
+        SearchRange.of(as_own_model(model, "the push test"), vary)
+    formulation = forms.Formulation.of(model, equations, season, period, vary)
+    runner = Runner.of(model, seed, device, burn_in, formulation.period)
+    fits_every_row = steps is not None or not model.has_cheap_runs
+    runs = whole("runs", runs, 1, MOST_ROWS)
+    steps = whole("steps", runner.span(model) if steps is None else steps, 1, MOST_ROWS)
+    if (rows := runs * (steps + 1)) > MOST_ROWS:
+        raise InputError(
+            f"a study fits at most {MOST_ROWS:,} rows, not {rows:,}; use fewer runs or steps"
+        )
+    stages = Stages(model, formulation, runner, runs, steps, fits_every_row, onset, vary)
+    return stages.run(meanwhile or (lambda _: None))
