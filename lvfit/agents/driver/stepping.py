@@ -242,7 +242,7 @@ def run_steps(
         done, world, *_ = state
         return (done < steps) & form.in_any_run(used) & ~form.in_any_run(has_overflowed(world))
 
-    _, row, _, scratch = jax.eval_shape(step, jnp.int32(0), world, None, [])
+    _, row, _, scratch = jax.eval_shape(step, jnp.int32(0), world, None, None)
     blank = jax.tree.map(lambda value: jnp.zeros(rows, value.dtype), row)
     taken = None
     if model.recorded_arrays:

@@ -28,7 +28,7 @@ class ArrayForm:
     listing_stride = 1
     sum_range = staticmethod(add_up_range)
 
-    def __init__(self, scratch: Sequence[Array] = ()) -> None:
+    def __init__(self, scratch: Sequence[Array] | None = ()) -> None:
         self.results: list[Array] = []
 
     def apply(self, rule: Callable[..., Any], capacity: int, length: Array, arrays: Any) -> Any:

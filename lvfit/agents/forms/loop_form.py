@@ -28,14 +28,16 @@ class LoopForm:
 
     Clearing whole buffers would cost more than the animals do. So each result overwrites the
     same result of the step before, which arrives in `scratch` and leaves in `results`.
+    If `scratch` is None, only the results' shapes are wanted, and rules get no loops.
     """
 
     spare_slots = BLOCK  # For a last block to spill into.
     most_pairs = 0
     listing_stride = WORD
 
-    def __init__(self, scratch: Sequence[Array] = ()) -> None:
-        self._scratch = iter(scratch)
+    def __init__(self, scratch: Sequence[Array] | None = ()) -> None:
+        self._shapes_only = scratch is None
+        self._scratch = iter(scratch or ())
         self.results: list[Array] = []
         self._totals: list[Array] = []
         self._scope = get_opaque_trace_state()
@@ -67,6 +69,8 @@ class LoopForm:
     def apply(self, rule: Callable[..., Any], capacity: int, length: Array, arrays: Any) -> Any:
         rule = jax.jit(rule, inline=True)  # So that it is traced once.
         results = self._reused(capacity, jax.eval_shape(rule, length, get(arrays, 0)))
+        if self._shapes_only:
+            return self._kept(results)
         return self._kept(
             loops.fill(
                 lambda slot, _, values: rule(slot, values), capacity, length, arrays, results
