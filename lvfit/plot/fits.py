@@ -109,7 +109,7 @@ def _span(fit: Fit, threshold: Threshold, values: list[float]) -> tuple[float, f
 
 @lru_cache(maxsize=1)
 def _cached_bifurcation(model: Equations, vary: str, between: tuple[float, float]) -> Bifurcation:
-    return bifurcation(model, vary, between, cycles=40)
+    return bifurcation(model, vary, between, cycles=24)
 
 
 def bifurcation_around(
