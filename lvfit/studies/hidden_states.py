@@ -3,9 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from lvfit.core.devices import in_double_precision
 from lvfit.equations.model import Equations
 from lvfit.equations.stability import equilibria
+from lvfit.equations.stability.linearisation import vector_of
+from lvfit.inference.likelihoods.events import rates_at
+from lvfit.inference.likelihoods.tallies import tallied_changes
 
 BLOCKS_A_CYCLE = 16
 CLEAR = 3.0  # Standard errors by which a persistent residual must differ from zero.
@@ -67,12 +69,13 @@ def omitted_variable_bound(equations: Equations, series: xr.Dataset) -> float:
     counts = series[list(equations.species)].to_dataarray().values[..., :-1]
     coexist = (counts > 0).all(axis=0)
     counts = np.where(coexist, counts, np.nan)
-    with in_double_precision():
-        events = equations.rates(list(counts))
+    # Turnover is constant per head, and so is no part of a residual's variance.
+    vector = np.append(vector_of(equations), 0.0)
+    rates = rates_at(type(equations), vector, counts.reshape(len(counts), -1).T)
     hidden = np.zeros(len(counts))
-    for name, event in events.items():
-        excess = series[name].values[:, 1:] / step - np.asarray(event.rate)
-        for species, change in event.changes.items():
+    for name, changes in tallied_changes(type(equations)).items():
+        excess = series[name].values[:, 1:] / step - rates[name].reshape(coexist.shape)
+        for species, change in changes.items():
             index = equations.species.index(species)
             hidden[index] += persistent_variance(change * excess / counts[index], block)
     precision = np.linalg.inv(np.cov(np.log(counts[:, coexist])))

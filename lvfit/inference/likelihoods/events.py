@@ -5,7 +5,7 @@ It assumes exact counts, and steps so short that the rates hardly change within 
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -66,6 +66,14 @@ def _rates_kernel(equations: type[Equations], inputs: tuple[str, ...]) -> Kernel
         return {name: jnp.asarray(one.rate, float) for name, one in events.items()}
 
     return Kernel(jax.vmap(of_step, (None, 0)), x64=True)
+
+
+def rates_at(
+    equations: type[Equations], vector: np.ndarray, rows: np.ndarray, inputs: tuple[str, ...] = ()
+) -> dict[str, np.ndarray]:
+    """Of each tally. `vector` ends with the turnover, and `rows` have the states and `inputs`."""
+    kernel = _rates_kernel(equations, inputs)
+    return in_batches(lambda some, _: kernel(vector, some), rows, ROWS_A_TERM)
 
 
 class Steps(NamedTuple):
@@ -202,8 +210,7 @@ class Events(Method):
     def expected(self, values: Mapping[str, float]) -> dict[str, np.ndarray]:
         """Each tally at each of the `steps`."""
         vector = np.array([values[name] for name in (*self.equations.flat_names, TURNOVER)], float)
-        kernel = _rates_kernel(self.equations, tuple(self._inputs))
-        rates = in_batches(lambda rows, _: kernel(vector, rows), self.steps.conditions, ROWS_A_TERM)
+        rates = rates_at(self.equations, vector, self.steps.conditions, tuple(self._inputs))
         return {name: rate * self.steps.tallies["exposure"].values for name, rate in rates.items()}
 
     @property
@@ -243,9 +250,8 @@ class Events(Method):
         constant = seen.sum(axis=1) @ np.log(steps["exposure"].to_numpy()) - log_factorials
 
         first, *rest = self._terms(*_merged(conditions, steps, self._bins(conditions)))
-        first = replace(
-            first, constant=constant, detail=lambda: self._terms(conditions, steps, clusters)
-        )
+        detail = cache(partial(self._terms, conditions, steps, clusters))
+        first = replace(first, constant=constant, detail=detail)
         terms = [first, *(replace(term, detail=list) for term in rest)]
 
         prey = data.species[0]
