@@ -16,6 +16,9 @@ MOST_CORRECTIONS = 3
 PATIENCE = 12  # A search stalls if this many steps together gain little more than its tolerance.
 SHORT_PATIENCE = 3  # The same, if a full step promises under `LITTLE_LEFT` times the tolerance.
 LITTLE_LEFT = 10
+# The share of a problem's curvature that no correction may cancel. One that was learned on the side
+# of a curved valley would otherwise send a step far across it.
+KEPT_CURVATURE = 0.3
 
 
 class Expansion(NamedTuple):
@@ -42,12 +45,15 @@ class Problem:
         lower: The least value of each coordinate.
         upper: The greatest.
         deadline: The `time.monotonic()` at which any search stops.
+        preview: From an expanded point and another, to a cheap estimate of the other's expansion,
+            whose value errs low. A step that fails even by this costs no evaluation.
     """
 
     expand: Callable[[np.ndarray], Expansion]
     lower: np.ndarray
     upper: np.ndarray
     deadline: float = np.inf
+    preview: Callable[[np.ndarray, np.ndarray], Expansion] | None = None
 
     def is_held(self, point: np.ndarray, descent: np.ndarray) -> np.ndarray:
         """Which coordinates lie on a bound that stops them from moving along `descent`."""
@@ -96,10 +102,11 @@ def inverse_root(curvature: np.ndarray, floor: float) -> np.ndarray:
     return vectors / np.sqrt(np.maximum(np.abs(values), floor))
 
 
-def _convex(hessian: np.ndarray) -> np.ndarray:
-    """With no curvature below zero."""
-    curvatures, axes = np.linalg.eigh(hessian)
-    return axes * np.maximum(curvatures, 0) @ axes.T
+def _corrected(curvature: np.ndarray, correction: np.ndarray) -> np.ndarray:
+    """Their sum, but nowhere below `KEPT_CURVATURE` of the first."""
+    kept = KEPT_CURVATURE * curvature
+    values, axes = np.linalg.eigh(curvature - kept + correction)
+    return kept + axes * np.maximum(values, 0) @ axes.T
 
 
 def _newton_step(gradient: np.ndarray, hessian: np.ndarray, radius: float) -> np.ndarray:
@@ -155,9 +162,15 @@ def _tried(
     directions that are much stiffer than the step's own, for as long as they may make it a success.
     """
     damping = 10 * promised / (step @ step) * np.eye(len(point))
+    expanded = point
+    evaluations = 0
     for corrections in range(MOST_CORRECTIONS + 1):
         point = _moved(problem, point, step)
-        there = problem.expand(point)
+        there = problem.preview(expanded, point) if problem.preview else None
+        if there is None or there.value <= value + NOISE:
+            there = problem.expand(point)
+            expanded = point
+            evaluations += 1
         if corrections == MOST_CORRECTIONS or not value + NOISE < there.value < np.inf:
             break
         step = _bounded_step(
@@ -165,7 +178,7 @@ def _tried(
         )
         if _promised_gain(there.gradient, there.curvature, step) < 0.8 * (there.value - value):
             break
-    return point, there, corrections + 1
+    return point, there, evaluations
 
 
 def _secant_update(
@@ -226,7 +239,7 @@ def minimise(
     values = []
     while True:
         values.append(here.value)
-        hessian = _convex(here.curvature + correction) if is_corrected else here.curvature
+        hessian = _corrected(here.curvature, correction) if is_corrected else here.curvature
         full_step = _bounded_step(problem, point, here.gradient, hessian, max(radius, FIRST_RADIUS))
         full_gain = _promised_gain(here.gradient, hessian, full_step)
         endings = {

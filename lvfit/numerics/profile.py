@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -177,6 +177,12 @@ class Profile:
             self._expansions[key] = self.problem.expand(point)
         return self._expansions[key]
 
+    def _extrapolate(self, known: np.ndarray, point: np.ndarray) -> Expansion:
+        """The value is that of the tangent, which a convex function lies above."""
+        value, gradient, curvature = self._expand(known)
+        step = point - known
+        return Expansion(value + gradient @ step, gradient + curvature @ step, curvature)
+
     def _distance(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self.quantity(point)
         return self.side * (value - self._centre), self.side * gradient
@@ -187,11 +193,11 @@ class Profile:
         weight = STIFFNESS * expected_slope / aim.width
         target = aim.distance + expected_slope / weight
 
-        def penalised(point: np.ndarray) -> Expansion:
+        def penalised(point: np.ndarray, expand: Callable[[np.ndarray], Expansion]) -> Expansion:
             reached, normal = self._distance(point)
             if not np.isfinite(reached + normal.sum()):
                 return Expansion(np.inf, normal, np.empty(0))
-            value, gradient, curvature = self._expand(point)
+            value, gradient, curvature = expand(point)
             pull = weight * (reached - target)
             return Expansion(
                 value + pull**2 / weight / 2,
@@ -199,7 +205,12 @@ class Profile:
                 curvature + weight * np.outer(normal, normal),
             )
 
-        problem = replace(self.problem, expand=penalised)
+        # Many steps fail because the quantity bends or jumps, and it costs less than the function.
+        problem = replace(
+            self.problem,
+            expand=lambda point: penalised(point, self._expand),
+            preview=lambda known, point: penalised(point, partial(self._extrapolate, known)),
+        )
         tolerance = self.precision * aim.root**2
         found = minimise(problem, start, tolerance, MOST_EVALUATIONS, self.correction)
         reached, normal = self._distance(found.point)

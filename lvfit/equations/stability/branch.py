@@ -173,8 +173,11 @@ class Branch:
         return miss and continuation.corrected(system, miss.place)
 
     def search_near(self, vector: np.ndarray, known: Crossing | None) -> Crossing | Point | None:
-        """`search`, but quick if Newton's method finds a threshold like a `known` one."""
-        if known:
+        """`search`, but quick if Newton's method finds a threshold like a `known` one.
+
+        That may pass a nearer window of cycles, so a cheap search in one way is made in full.
+        """
+        if known and (self.steps or not self.one_way):
             found = crossing_near(self.system(vector), known.point.place, known.exponent)
             is_like = found and self._is_threshold(found) and found.rises == known.rises
             low, high = self.axis.bounds

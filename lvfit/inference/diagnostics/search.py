@@ -253,7 +253,7 @@ class ThresholdSearch:
             if_open += ", as when they allow predators that never saturate"
         elif centre > 0:
             if_open += " near the best fit"
-        found = from_inverse(self.uncertainty, inverse, self.name, if_open)
+        found = from_inverse(self.uncertainty, inverse, self.name, if_open, relative)
         if found is None:
             if locator.has_formula or not locator.branch.one_way:
                 return locator.threshold

@@ -238,7 +238,13 @@ def _newton_gain(optimum: Optimum) -> float:
 def _after_newton(optimum: Optimum) -> Optimum:
     """Go on with the Hessian itself, where the information is a poor guide along a valley."""
     problem = optimum.objective.problem
-    found = minimise(problem, optimum.point, ROUGHLY, MOST_TO_POLISH, optimum.correction)
+    curvatures, axes = np.linalg.eigh(optimum.hessian)
+    hessian = axes * np.abs(curvatures) @ axes.T
+
+    def expand(point: np.ndarray) -> Expansion:
+        return problem.expand(point)._replace(curvature=hessian)
+
+    found = minimise(replace(problem, expand=expand), optimum.point, ROUGHLY, MOST_TO_POLISH)
     return replace(optimum, point=found.point, value=found.value)
 
 
