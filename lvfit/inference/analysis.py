@@ -174,7 +174,7 @@ class AnalysisPlan:
     def run(self) -> Analysis:
         method = self.method
         try:
-            optimum, starts = estimate(method, self.trials)
+            optimum, starts = estimate(method, self.trials, not self.assume_form)
         except OutOfTime as stop:
             assert stop.best
             return self._without_intervals(stop.best, "unfinished")

@@ -10,6 +10,7 @@ import numpy as np
 
 from lvfit.core.errors import InputError
 from lvfit.equations.extensions.drivers import SEASON, USUAL_SPREAD, random_effects
+from lvfit.inference.form.flexible_fit import nested_in_flexible
 from lvfit.inference.likelihoods.assemble import build, objective_for
 from lvfit.inference.likelihoods.method import Method
 from lvfit.inference.optimise.objective import Objective
@@ -122,8 +123,10 @@ def _refuse_contradictions(options: Options) -> None:
             raise InputError(f"{name} is fixed at {value:g}, against its start or bounds; drop one")
 
 
-def estimate(method: Method, trials: Trials | None) -> tuple[Optimum, StartCounts]:
-    """The best optimum, and how the starts fared."""
+def estimate(
+    method: Method, trials: Trials | None, will_free_rates: bool = False
+) -> tuple[Optimum, StartCounts]:
+    """The best optimum, and how the starts fared. `will_free_rates` affects only the cost."""
     _refuse_contradictions(method.options)
     deadline = time.monotonic() + (method.options.max_seconds or np.inf)
     objective, guesses = objective_for(method, trials)
@@ -136,6 +139,8 @@ def estimate(method: Method, trials: Trials | None) -> tuple[Optimum, StartCount
             f"{unknowns} unknowns; at least {needed} are needed, or fix some with `fix=`"
         )
     first = next(guesses)
+    if will_free_rates:
+        objective = nested_in_flexible(method, trials, objective, first)
     searched = objective
     rough = method.approximated()
     sample = method.data_for_search()

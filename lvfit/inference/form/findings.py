@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import xarray as xr
 
 from lvfit.checks.comparison import as_check
 from lvfit.core.estimates import Threshold
+from lvfit.core.machine import together
 from lvfit.core.progress import name_stage
 from lvfit.equations.extensions.drivers import random_effects
 from lvfit.equations.stability.thresholds import NOT_AUTONOMOUS
@@ -79,16 +81,21 @@ def _verdict_on_flexible(fit: FlexibleFit, series: xr.Dataset) -> Verdict:
     return replace(verdict, checks=[*verdict.checks, check], fault=verdict.fault or check["fault"])
 
 
-def _curves_and_threshold(
-    fit: FlexibleFit, of_form: Optimum
-) -> tuple[list[rates.Curve] | None, Threshold]:
-    """The rates, if they can be reported, and the threshold as `threshold_on_axis` gives it."""
+def _reportable_curves(fit: FlexibleFit, of_form: Optimum) -> list[rates.Curve] | None:
     if fit.equations.closure_error or not fit.uncertainty.optimum.is_settled:
-        return None, fit.threshold_on_axis()
-    return rates.curves(fit, of_form.values), fit.threshold_on_axis()
+        return None
+    return rates.curves(fit, of_form.values)
 
 
-def _departure_notes(departures: Sequence[dict[str, Any]], together: bool) -> list[str]:
+def _threshold_and_stability(
+    fit: FlexibleFit, stability: bool
+) -> tuple[Threshold, Stability | None]:
+    """The threshold is as `threshold_on_axis` gives it."""
+    unscaled = fit.threshold_on_axis()
+    return unscaled, stability_of(fit, fit.in_own_units(unscaled)) if stability else None
+
+
+def _departure_notes(departures: Sequence[dict[str, Any]], jointly: bool) -> list[str]:
     named = [
         f"{one['event']} with {one['along']}"
         + (f" (by up to {one['largest']:.0%})" if one["largest"] else "")
@@ -96,7 +103,7 @@ def _departure_notes(departures: Sequence[dict[str, Any]], together: bool) -> li
     ]
     if named:
         return [f"These rates depart from their form: {', '.join(named)}."]
-    return ["The rates depart from their form, but the data cannot tell which."] if together else []
+    return ["The rates depart from their form, but the data cannot tell which."] if jointly else []
 
 
 def _with_labels(found: Findings, search: ThresholdSearch) -> Findings:
@@ -139,16 +146,14 @@ def _with_flexible_rates(
 ) -> Findings:
     """If either profile finds a better optimum, the threshold and the stability both restart."""
 
-    def at(latest: Uncertainty) -> tuple[list[rates.Curve] | None, Threshold, Stability | None]:
+    def at(latest: Uncertainty) -> tuple[Any, Any]:
         fit = replace(first, uncertainty=latest)
-        curves, unscaled = _curves_and_threshold(fit, of_form)
-        return (
-            curves,
-            unscaled,
-            stability_of(fit, fit.in_own_units(unscaled)) if stability else None,
+        return together(
+            partial(_reportable_curves, fit, of_form),
+            partial(_threshold_and_stability, fit, stability),
         )
 
-    uncertainty, (curves, unscaled, stable) = settled(first.uncertainty, at)
+    uncertainty, (curves, (unscaled, stable)) = settled(first.uncertainty, at)
     fit = replace(first, uncertainty=uncertainty)
     unscaled = unless_aliased(verdict.applied_to(unscaled), fit)
     assuming_form = unless_aliased(assuming_form, fit)
@@ -159,8 +164,8 @@ def _with_flexible_rates(
     if curves is None:
         return found
     plans = advice.plans(fit, unscaled)
-    departures, together = rates.clear_departures(fit, curves)
-    notes = [*_departure_notes(departures, together), *map(advice.describe, plans)]
+    departures, jointly = rates.clear_departures(fit, curves)
+    notes = [*_departure_notes(departures, jointly), *map(advice.describe, plans)]
     found = replace(found, flexible=fit, curves=curves, departures=departures, advice=plans)
     return _with_labels(replace(found, notes=notes), fit)
 

@@ -33,6 +33,8 @@ from lvfit.series.trials import Trials
 CORRECTIONS = 3  # How often the method's corrections are measured again, each after a refit.
 HIGHEST_START = 20  # Times the centre: the search for the threshold begins no higher.
 CAPACITY_STEP = 0.3  # In its log, where lower capacities are checked for cycles.
+# Rows times states. With fewer, the form's own kernel takes longer to compile than it would save.
+FEW_VALUES = 200
 
 
 def _layout(
@@ -49,6 +51,11 @@ def _layout(
     if model.closure_error:
         return closure_layout(model, centres)
     return layout_for(model, centres, candidates, method.tallied)
+
+
+def _shares_kernel(method: Method) -> bool:
+    is_small = len(method.data.counts) * len(method.data.states) <= FEW_VALUES
+    return method.estimates_states and is_small and not method.equations.closure_error
 
 
 def flexible_likelihood(
@@ -81,7 +88,16 @@ def flexible_likelihood(
     # An optional unknown keeps its derivative, so that one kernel serves with and without it.
     constant = set(fixed) - {unknown.name for unknown in unknowns if unknown.optional}
     terms = [replace(term, fixed=term.fixed | constant) for term in terms]
+    if _shares_kernel(method):
+        terms[0] = replace(terms[0], batch=of_form.terms[0].directions)
     return method, replace(of_form, terms=terms, unknowns=unknowns, fixed=fixed)
+
+
+def _without_departures(
+    method: Method, layout: DepartureLayout, centres: np.ndarray
+) -> dict[str, float]:
+    equations = flexible(method.equations, layout)
+    return equations.held_for(centres.tolist()) | dict.fromkeys(equations.coefficients, 0.0)
 
 
 def at_the_form(
@@ -90,9 +106,22 @@ def at_the_form(
     """The form at these values, where every departure is zero."""
     centres = centres_of(method, values)
     layout = _layout(method, of_form, values, centres)
-    equations = flexible(method.equations, layout)
-    held = equations.held_for(centres.tolist())
-    return layout, values | held | dict.fromkeys(equations.coefficients, 0.0)
+    return layout, values | _without_departures(method, layout, centres)
+
+
+def nested_in_flexible(
+    method: Method, trials: Trials | None, of_form: Objective, guess: Mapping[str, float]
+) -> Objective:
+    """The form's objective, by the flexible rates' compiled code where that saves time."""
+    if not (_shares_kernel(method) and of_form.free):
+        return of_form
+    values = of_form.values(of_form.point(guess, inside=0.3))
+    centres = np.array([guess[f"level_{state}"] for state in method.data.states])
+    layout = _layout(method, of_form, values, centres)
+    further = _without_departures(method, layout, centres)
+    wider = flexible_likelihood(method, trials, of_form, layout, values | further)[1].terms[0]
+    first, *rest = of_form.terms
+    return replace(of_form, terms=[replace(first, nested_in=(wider, further)), *rest])
 
 
 def fit_flexible(method: Method, trials: Trials | None, of_form: Optimum) -> "FlexibleFit":

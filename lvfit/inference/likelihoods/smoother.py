@@ -13,7 +13,7 @@ from lvfit.inference.data import Data
 from lvfit.inference.likelihoods import kalman, observations
 from lvfit.inference.likelihoods.moments import Belief
 from lvfit.inference.likelihoods.observations import Structure
-from lvfit.inference.optimise.terms import Settings, padded, padded_length
+from lvfit.inference.optimise.terms import SHORTEST_LENGTH, Settings, padded, padded_length
 
 NUDGE = 1e-6
 
@@ -28,8 +28,11 @@ class Track(NamedTuple):
 
 
 @once
-def _track_kernel(form: Structure) -> Kernel:
-    return Kernel(lambda *given: kalman.run_filter(form, *given)[1:], x64=True, scalar=True)
+def _track_kernel(form: Structure, is_short: bool) -> Kernel:
+    def beliefs(*given: Any) -> tuple[Belief, Belief]:
+        return kalman.run_filter(form, *given)[1:]
+
+    return Kernel(beliefs, x64=True, scalar=True, light=is_short)
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,8 @@ class RunFilter:
         """Before and after each row. Its prediction begins at its `restart`, unless that is NaN."""
         form, vector, columns, settings = self._arguments
         columns = columns | padded({"restart": restart}, len(columns["gap"]))
-        found = _track_kernel(form)(vector, columns, settings)
+        kernel = _track_kernel(form, len(self.data.counts) <= SHORTEST_LENGTH)
+        found = kernel(vector, columns, settings)
         return jax.tree.map(lambda part: np.asarray(part)[: len(restart)], found)
 
     def track(self) -> Track:

@@ -122,7 +122,7 @@ def _as_function(pointwise: Pointwise, form: Any, sources: tuple[int, ...], vect
 
 @once
 def _forward_kernel(
-    pointwise: Pointwise, form: Any, sources: tuple[int, ...], scalar: bool, wide: bool
+    pointwise: Pointwise, form: Any, sources: tuple[int, ...], scalar: bool, wide: bool, light: bool
 ) -> Kernel:
     """The rows, followed by their derivatives along each of some directions."""
 
@@ -136,7 +136,7 @@ def _forward_kernel(
         return jnp.concatenate([outputs[None], slopes]).reshape(1 + len(slopes), len(outputs), -1)
 
     batched = jax.vmap(scores, (0, None, None, None))
-    return Kernel(batched if wide else scores, x64=True, scalar=scalar and not wide)
+    return Kernel(batched if wide else scores, x64=True, scalar=scalar and not wide, light=light)
 
 
 @once
@@ -186,6 +186,10 @@ class Term:
     `exclusive` gives some names a group and the only rows that depend on them. Those of a group
     share no row, so one forward pass gives all their derivatives.
 
+    `batch` is the number of forward passes in one call of a kernel. By default it takes them all.
+    `nested_in` is a term that equals this one at the given values of its further names. Its
+    compiled derivatives then serve for both.
+
     A term that is not `scalar` has no loops, and each of its rows depends on its own columns alone.
     """
 
@@ -204,6 +208,8 @@ class Term:
     weights: np.ndarray | None = None
     detail: Callable[[], list["Term"]] | None = None
     exclusive: Mapping[str, tuple[str, np.ndarray]] = field(default_factory=dict)
+    batch: int = 0
+    nested_in: tuple["Term", Mapping[str, float]] | None = None
     _on_device: dict[Any, Any] = field(default_factory=dict, repr=False)  # Copies share it.
 
     @property
@@ -233,13 +239,14 @@ class Term:
     @cached_property
     def _seeds(self) -> list[np.ndarray]:
         """The directions of the forward passes, in the batches that a kernel takes."""
-        size = self.directions
-        width = size
-        if self.has_many_unknowns:
-            width = BATCH
-        elif self.scalar:
+        compiled = self.nested_in[0] if self.nested_in else self
+        width = BATCH if compiled.has_many_unknowns else compiled.batch or compiled.directions
+        if self.scalar:
             width = _fast_width(width)
-        return [np.eye(width, size, start)[:, self._passes] for start in range(0, size, width)]
+        passes = dict(zip(self.varying, self._passes, strict=True))
+        order = np.array([passes.get(name, -1) for name in compiled.varying])
+        firsts = range(0, self.directions, width)
+        return [1.0 * (first + np.arange(width)[:, None] == order) for first in firsts]
 
     @cached_property
     def directions(self) -> int:
@@ -371,7 +378,19 @@ class Term:
     def _forward(
         self, vectors: np.ndarray, settings: Settings, device: Any, wide: bool
     ) -> np.ndarray:
-        kernel = _forward_kernel(self.pointwise, self.form, self.sources, self.scalar, wide)
+        compiled = self
+        if self.nested_in:
+            compiled, further = self.nested_in
+            vectors = np.hstack([vectors, np.tile([*further.values()], (len(vectors), 1))])
+            vectors = vectors[:, list(map([*self.names, *further].index, compiled.names))]
+        kernel = _forward_kernel(
+            self.pointwise,
+            compiled.form,
+            compiled.sources,
+            self.scalar,
+            wide,
+            light=self.is_penalty,
+        )
 
         def along(seeds: np.ndarray) -> np.ndarray:
             return self._scored(kernel, vectors, settings, device, wide, len(seeds), seeds)
