@@ -80,7 +80,12 @@ class Filter(Method):
         return "negative-binomial" if returns and (counts % 1 == 0).all() else "lognormal"
 
     def _environmental(self, source: str) -> Unknown:
-        return Unknown(f"environmental_{source}", "deviation", 0.1 * np.sqrt(self.data.frequency))
+        """Noise that no count sees may add no more than `MOST_SPREAD` in a radian of the cycle."""
+        data = self.data
+        unit = np.sqrt(data.frequency)
+        states = map(data.states.index, self.equations.noise_sources()[source])
+        most = np.inf if any(data.is_informed[state] for state in states) else MOST_SPREAD * unit
+        return Unknown(f"environmental_{source}", "deviation", 0.1 * unit, bounds=(-np.inf, most))
 
     def parts(self, guess: Mapping[str, float]) -> Parts:
         data, options = self.data, self.options
