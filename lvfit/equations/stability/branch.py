@@ -121,6 +121,7 @@ class Branch:
     def point_at(self, system: System, coordinate: float) -> Point | None:
         """The solution there that Newton's method reaches from the states of the start."""
         guess = np.append(self.start[:-1], coordinate)
+        guess = equilibria.with_hidden_at_rest(self.model, system, guess)
         return continuation.corrected(system, guess, steps=NEWTON_STEPS)
 
     def follow(self, system: System, start: Point, side: int, *sizes: float) -> Iterator[Point]:

@@ -8,7 +8,8 @@ import numpy as np
 from lvfit.core.kernels import memoise
 from lvfit.equations.dynamics import LOWEST_LOG, Dynamics
 from lvfit.equations.stability.linearisation import formulas, system_of, vector_of
-from lvfit.numerics.roots import newton
+from lvfit.numerics.continuation import System
+from lvfit.numerics.roots import LONGEST_STEP, newton
 from lvfit.numerics.spectrum import Point
 
 TRIES = 60  # Random starts of the search for an equilibrium.
@@ -27,6 +28,28 @@ def linearise(model: Dynamics, log_state: np.ndarray) -> tuple[np.ndarray, np.nd
     """The growth of the log states, and its Jacobian, which at an equilibrium is similar to J."""
     point = point_at(model, log_state)
     return point.residuals, point.matrix
+
+
+def with_hidden_at_rest(model: Dynamics, system: System, place: np.ndarray) -> np.ndarray:
+    """`place`, with the states that are no species near their own balance, if they have one.
+
+    A short stage holds far more or fewer as its duration changes. From a wrong size, its fast
+    growth would swamp Newton's steps for all the states.
+    """
+    hidden = np.flatnonzero(~np.isin(model.states, model.species))
+
+    def with_hidden(logs: np.ndarray) -> np.ndarray:
+        changed = place.copy()
+        changed[hidden] = logs
+        return changed
+
+    def equations(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        point = system(with_hidden(logs))
+        return point.residuals[hidden], point.slopes[np.ix_(hidden, hidden)]
+
+    if len(hidden) and (root := newton(equations, place[hidden], tolerance=LONGEST_STEP)).converged:
+        return with_hidden(root.point)
+    return place
 
 
 def newton_equilibrium(
@@ -71,7 +94,8 @@ def find_equilibrium(
     ]
     if (usual := model.usual_state()) is not None:
         guesses.insert(0, np.log(usual))
-    for start in (*hints, *guesses):
+    for guess in (*hints, *guesses):
+        start = with_hidden_at_rest(model, system_of(model), np.append(guess, 0.0))[:-1]
         if (found := newton_equilibrium(model, start)) is not None:
             return np.exp(found)
     return None

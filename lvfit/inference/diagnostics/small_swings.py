@@ -81,8 +81,10 @@ class _Linearisation:
         if self._attractor is None:
             return None
         logs, steps = self._attractor
-        system = system_of(self.search.model, vector=vector, steps=steps)
-        return corrected(system, np.append(logs, 0.0), steps=MOST_STEPS)
+        model = self.search.model
+        system = system_of(model, vector=vector, steps=steps)
+        guess = equilibria.with_hidden_at_rest(model, system, np.append(logs, 0.0))
+        return corrected(system, guess, steps=MOST_STEPS)
 
     @cached_property
     def best(self) -> Point | None:
