@@ -36,6 +36,9 @@ HIDDEN_SD = (
     1.0  # In place of a count's error. A hidden state's error also shows in those it drives.
 )
 FIRST_STEPS = 100  # Beyond the rows' own allowance. A fast state needs them to settle.
+# A share of the usual step. A fitted start may be far from balance, and the error of a long step
+# from there jumps with the parameters, which stalls a search.
+FIRST_LENGTH = 0.02
 
 
 def role_holders(equations: type[Equations]) -> dict[str, tuple[str, ...]]:
@@ -232,7 +235,9 @@ def run_filter(
             belief, of_rate = _observe_kill_rate(form, parameters, belief, row, settings)
             scored.append(of_rate)
         steps = progress.steps_left + is_first * FIRST_STEPS
-        progress = Progress(belief.table, progress.length, steps)
+        is_guessed = is_first & (is_state & ~is_start).any()
+        length = progress.length * jnp.where(is_guessed, FIRST_LENGTH, 1)
+        progress = Progress(belief.table, length, steps)
         return progress, (observations.joined(scored), before, belief)
 
     size = len(form.equations.states) + form.kills
