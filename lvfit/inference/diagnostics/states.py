@@ -137,7 +137,8 @@ class FittedProcess:
         counts = method.data.runs[run].counts[0, :states]
         if not (method.has_process_noise and (counts > 0).all()):
             track = self.track(run)
-            centre = np.exp(track.filtered[0])
+            # A start that the data leave open may be fitted as less than one animal.
+            centre = np.maximum(np.exp(track.filtered[0]), self._levels("demographic"))
             variance = np.diag(track.filtered_covariance[0]).clip(0) * (counts > 0)
         elif method.noises:
             centre = counts
