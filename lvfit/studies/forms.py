@@ -144,7 +144,7 @@ def regime(main: Fit) -> str:
     if main.known_stability or not main.supported:
         return main.regime()
     quadratic = replace(main.search, uncertainty=replace(main.search.uncertainty, wald=True))
-    return stability_of(quadratic, main.hopf()).regime
+    return stability_of(quadratic).regime
 
 
 def _as_written(name: str, formulation: Formulation, series: xr.Dataset, seed: int) -> Fit:

@@ -189,6 +189,13 @@ def _relative_capacity(search: ThresholdSearch, threshold: Threshold) -> Estimat
     return with_open_ends(value / estimate, value / upper, value / lower)
 
 
+def _within_budget(search: ThresholdSearch) -> ThresholdSearch:
+    optimum = search.uncertainty.optimum
+    affordable = MOST_WORK // (optimum.objective.observations * max(len(optimum.point), 1))
+    evaluations = int(np.clip(affordable, *EVALUATIONS))
+    return replace(search, uncertainty=replace(search.uncertainty, most_evaluations=evaluations))
+
+
 def _regime(growth: Estimate, squared_frequency: Estimate) -> tuple[str, str]:
     """With the reason for it, where that is not the usual one."""
     _, slowest, fastest = growth.numbers
@@ -208,28 +215,30 @@ def _regime(growth: Estimate, squared_frequency: Estimate) -> tuple[str, str]:
     return regimes.UNDECIDED, "the populations are stable, and may settle with or without swings"
 
 
-def stability_of(search: ThresholdSearch, threshold: Threshold) -> Stability:
-    """At the optimum of `search`, whose `threshold` has been found."""
+def stability_of(search: ThresholdSearch) -> Stability:
+    """At the optimum of `search`, without its `relative_capacity`."""
     optimum = search.uncertainty.optimum
     name_stage("stability", -optimum.value)
     if not (optimum.converged and optimum.is_settled):
         return Stability(reason=f"the likelihood{search.qualifier} has no clear maximum")
     if not (search.model.is_autonomous or periodic.is_forced(search.model)):
         return Stability(reason="the rates change with time, and have no period")
-    affordable = MOST_WORK // (optimum.objective.observations * max(len(optimum.point), 1))
-    evaluations = int(np.clip(affordable, *EVALUATIONS))
-    uncertainty = replace(search.uncertainty, most_evaluations=evaluations)
-    search = replace(search, uncertainty=uncertainty)
-    swings = _Linearisation(search)
+    swings = _Linearisation(_within_budget(search))
     if swings.is_aliased:
         return Stability(reason=ALIASED)
     if swings.best is None or swings.best.is_saddle and not swings.best.is_map:
         reason = f"the best fit{search.qualifier} has no state of coexistence to swing about"
         return Stability(reason=reason)
     growth, squared_frequency = together(swings.growth, swings.squared_frequency)
-    relative: Estimate = Unbounded()
-    if threshold.lower or threshold.upper or not growth.covers(0):
-        relative = _relative_capacity(search, threshold)
     regime, reason = _regime(growth, squared_frequency)
-    period = _as_period(squared_frequency)
-    return Stability(regime, growth, period, relative_capacity=relative, reason=reason)
+    return Stability(regime, growth, _as_period(squared_frequency), reason=reason)
+
+
+def with_relative_capacity(
+    found: Stability, search: ThresholdSearch, threshold: Threshold
+) -> Stability:
+    """Unless the data bound neither the growth's sign nor the `threshold` of `search`."""
+    is_bounded = threshold.lower or threshold.upper or not found.growth.covers(0)
+    if found.growth.estimate is None or not is_bounded:
+        return found
+    return replace(found, relative_capacity=_relative_capacity(_within_budget(search), threshold))

@@ -16,7 +16,12 @@ from lvfit.equations.stability.thresholds import NOT_AUTONOMOUS
 from lvfit.inference.diagnostics.checks import Verdict, predictive_check, with_runs_compared
 from lvfit.inference.diagnostics.random_labels import by_random_label
 from lvfit.inference.diagnostics.search import ThresholdSearch
-from lvfit.inference.diagnostics.small_swings import is_aliased, stability_of, unless_aliased
+from lvfit.inference.diagnostics.small_swings import (
+    is_aliased,
+    stability_of,
+    unless_aliased,
+    with_relative_capacity,
+)
 from lvfit.inference.diagnostics.stability import Stability
 from lvfit.inference.diagnostics.states import FittedProcess
 from lvfit.inference.form import advice, flexible_fit, rates
@@ -91,8 +96,10 @@ def _threshold_and_stability(
     fit: FlexibleFit, stability: bool
 ) -> tuple[Threshold, Stability | None]:
     """The threshold is as `threshold_on_axis` gives it."""
-    unscaled = fit.threshold_on_axis()
-    return unscaled, stability_of(fit, fit.in_own_units(unscaled)) if stability else None
+    if not stability:
+        return fit.threshold_on_axis(), None
+    unscaled, found = together(fit.threshold_on_axis, partial(stability_of, fit))
+    return unscaled, with_relative_capacity(found, fit, fit.in_own_units(unscaled))
 
 
 def _departure_notes(departures: Sequence[dict[str, Any]], jointly: bool) -> list[str]:
@@ -127,12 +134,13 @@ def stability_from(
     if found.verdict.fault:
         return Stability(reason="the equations do not describe the data")
     if assume_form or is_aliased(of_form):
-        return stability_of(of_form, found.threshold)
+        return with_relative_capacity(stability_of(of_form), of_form, found.threshold)
     optimum = of_form.uncertainty.optimum
     first = found.flexible or flexible_fit.fit_flexible(of_form.method, trials, optimum)
 
     def at(latest: Uncertainty) -> Stability:
-        return stability_of(replace(first, uncertainty=latest), found.threshold)
+        fit = replace(first, uncertainty=latest)
+        return with_relative_capacity(stability_of(fit), fit, found.threshold)
 
     return settled(first.uncertainty, at)[1]
 

@@ -90,6 +90,8 @@ def flexible_likelihood(
     terms = [replace(term, fixed=term.fixed | constant) for term in terms]
     if _shares_kernel(method):
         terms[0] = replace(terms[0], batch=of_form.terms[0].directions)
+    elif method.estimates_states and len(method.data.runs) == 1:  # So that two cores can share it.
+        terms[0] = replace(terms[0], batch=-(-terms[0].directions // 2))
     return method, replace(of_form, terms=terms, unknowns=unknowns, fixed=fixed)
 
 

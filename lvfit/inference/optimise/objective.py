@@ -11,7 +11,7 @@ import numpy as np
 from lvfit.core.devices import cpu
 from lvfit.core.machine import cores
 from lvfit.core.progress import heartbeat
-from lvfit.inference.optimise.terms import BATCH, Term
+from lvfit.inference.optimise.terms import BATCH, WORTH_THREADS, Term
 from lvfit.inference.optimise.unknowns import Transform, Unknown
 from lvfit.numerics.minimise import Expansion, Problem
 
@@ -19,7 +19,6 @@ MOST_PATIENCE = 16.0  # A factor on the integrator's limit of steps.
 MANY_OBSERVATIONS = 1000
 FEW_UNKNOWNS = 14
 MOST_SCORES = 20_000
-WORTH_THREADS = 4000  # Rows times parameter sets or derivatives.
 
 
 @cache

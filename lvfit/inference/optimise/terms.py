@@ -12,10 +12,12 @@ from jax import Array, lax
 
 from lvfit.core.devices import in_double_precision
 from lvfit.core.kernels import Kernel, as_one_call, in_batches, once
+from lvfit.core.machine import in_threads
 
 BATCH = 16
 SHORTEST_LENGTH = 256
 MANY_UNKNOWNS = 64  # With more, a gradient by reverse mode costs far less than the rows' scores.
+WORTH_THREADS = 4000  # Rows times parameter sets or derivatives.
 WIDE_CELLS = 2**24  # Parameter sets times rows in one call on a GPU.
 REVERSE = "reverse"  # A setting that is there only if the loops must take reverse mode.
 Settings = dict[str, Any]
@@ -395,7 +397,8 @@ class Term:
         def along(seeds: np.ndarray) -> np.ndarray:
             return self._scored(kernel, vectors, settings, device, wide, len(seeds), seeds)
 
-        first, *rest = map(along, self._seeds)
+        is_large = len(self._seeds) > 1 and self.rows * self.directions > WORTH_THREADS
+        first, *rest = (in_threads if is_large else map)(along, self._seeds)
         if rest:
             first = np.concatenate([first, *(part[:, 1:] for part in rest)], axis=1)
         return first[:, : 1 + self.directions]
