@@ -22,7 +22,7 @@ from lvfit.numerics.spectrum import Point
 WIDEST = 30  # Times the modulus of an exponent. An interval that passes this is open.
 INFINITE_CAPACITY = 1e6  # Times its usual size. A fitted capacity beyond it has run to infinity.
 # The limit for one end, which takes about ten where the data bound it, lies between these.
-EVALUATIONS = (60, 200)
+EVALUATIONS = (100, 200)
 MOST_WORK = 300_000  # Evaluations times observations times unknowns: about a second.
 ALIASED = "the best fit swings faster than the counts can show"
 NEUTRAL = 1e-9  # Of the modulus. A smaller growth is rounding.

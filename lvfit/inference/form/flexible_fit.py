@@ -25,7 +25,7 @@ from lvfit.inference.form.turnover import with_ceilings
 from lvfit.inference.likelihoods.assemble import build, prior_term
 from lvfit.inference.likelihoods.method import Method, model_at
 from lvfit.inference.optimise.objective import Objective
-from lvfit.inference.optimise.search import Optimum, descend, optimum_at, polish
+from lvfit.inference.optimise.search import Optimum, coarser, descend, optimum_at, polish
 from lvfit.inference.optimise.unknowns import of_parameters
 from lvfit.inference.uncertainty.profile import Uncertainty
 from lvfit.series.trials import Trials
@@ -133,7 +133,7 @@ def fit_flexible(method: Method, trials: Trials | None, of_form: Optimum) -> "Fl
     method = thin(method, every)
     for turn in range(CORRECTIONS + 1):
         freed, objective = flexible_likelihood(method, trials, of_form.objective, layout, values)
-        point = descend(objective, objective.point(values)).point
+        point = descend(coarser(objective), objective.point(values)).point
         values = objective.values(point)
         if turn == CORRECTIONS or method.equations.closure_error:
             break

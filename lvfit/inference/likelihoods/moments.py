@@ -16,7 +16,7 @@ from lvfit.numerics.small_matrices import product, solve_moments
 # about 1e-6 of a rate, and they compile in half the time that exact second derivatives take.
 STATE_STEP = 1e-3
 COVARIANCE_STEP = 3e-2
-FAST = 20  # Lifetimes of a state within the gap between two counts.
+FAST = 2  # Lifetimes of a state within the gap between two counts.
 STATE_SIGNS = np.array([1.0, 1, -1, -1])
 COVARIANCE_SIGNS = np.array([1.0, -1, 1, -1])
 
@@ -120,7 +120,7 @@ def _diffusion(model: Equations, noise: ProcessNoise, mean: Array, rates: _Local
 def _undamped(jacobian: Array, diffusion: Array, gap: Array) -> Array:
     """Times a step's length squared, what gives a fast state its stationary variance, D / 2J.
 
-    Damping alone would leave it none. Steps can follow any slower state.
+    Damping alone would leave it too little. A slower state has none to settle to.
     """
     identity = np.eye(len(jacobian))
     decay = -(jacobian * identity).sum(axis=0)

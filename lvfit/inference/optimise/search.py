@@ -195,6 +195,11 @@ def _finer(objective: Objective, factor: float) -> Objective:
     return objective.with_settings(stride=stride, patience=4 * MOST_PATIENCE)
 
 
+def coarser(objective: Objective) -> Objective:
+    """With the next longer stride, if it has been shortened. That will do until `polish`."""
+    return objective.with_settings(stride=min(objective.settings["stride"] / SHORTER, 1.0))
+
+
 def optimum_at(objective: Objective, values: Mapping[str, float]) -> Optimum:
     """From the values that an earlier search found."""
     point = objective.point(values)
