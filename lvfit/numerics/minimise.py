@@ -16,8 +16,8 @@ MOST_CORRECTIONS = 3
 PATIENCE = 12  # A search stalls if this many steps together gain little more than its tolerance.
 SHORT_PATIENCE = 3  # The same, if a full step promises under `LITTLE_LEFT` times the tolerance.
 LITTLE_LEFT = 10
-# The share of a problem's curvature that no correction may cancel. One that was learned on the side
-# of a curved valley would otherwise send a step far across it.
+# The share of a problem's curvature that no correction may cancel, until steps prove too short. One
+# that was learned on the side of a curved valley would otherwise send a step far across it.
 KEPT_CURVATURE = 0.3
 
 
@@ -102,9 +102,9 @@ def inverse_root(curvature: np.ndarray, floor: float) -> np.ndarray:
     return vectors / np.sqrt(np.maximum(np.abs(values), floor))
 
 
-def _corrected(curvature: np.ndarray, correction: np.ndarray) -> np.ndarray:
-    """Their sum, but nowhere below `KEPT_CURVATURE` of the first."""
-    kept = KEPT_CURVATURE * curvature
+def _corrected(curvature: np.ndarray, correction: np.ndarray, share: float) -> np.ndarray:
+    """Their sum, but nowhere below this share of the first."""
+    kept = share * curvature
     values, axes = np.linalg.eigh(curvature - kept + correction)
     return kept + axes * np.maximum(values, 0) @ axes.T
 
@@ -235,11 +235,12 @@ def minimise(
     is_corrected = correction is not None
     correction = np.zeros_like(here.curvature) if correction is None else correction
     radius = FIRST_RADIUS
+    kept = KEPT_CURVATURE
     evaluations = 1
     values = []
     while True:
         values.append(here.value)
-        hessian = _corrected(here.curvature, correction) if is_corrected else here.curvature
+        hessian = _corrected(here.curvature, correction, kept) if is_corrected else here.curvature
         full_step = _bounded_step(problem, point, here.gradient, hessian, max(radius, FIRST_RADIUS))
         full_gain = _promised_gain(here.gradient, hessian, full_step)
         endings = {
@@ -270,8 +271,11 @@ def minimise(
         is_corrected = abs(surprise - step @ correction @ step / 2) < abs(surprise)
         if gain < promised / 4:
             radius = length / 3
+            kept = KEPT_CURVATURE
         elif gain > promised / 2:
             radius = min(max(radius, 2 * length), LONGEST_RADIUS)
+        if gain > 1.5 * promised:
+            kept /= 4
         if gain > 0:
             correction = _secant_update(correction, step, here, there)
             point = trial

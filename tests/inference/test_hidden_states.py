@@ -9,6 +9,8 @@ import pytest
 import lvfit
 from lvfit import event, flow, parameter
 from lvfit.equations.extensions.stages import add_stages
+from lvfit.equations.stability.equilibria import with_hidden_at_rest
+from lvfit.equations.stability.linearisation import system_of
 from lvfit.inference.likelihoods.moments import Belief, ProcessNoise, euler_step, moment_rates
 from lvfit.numerics.extrapolation import Control, Euler, Progress, integrate
 
@@ -93,6 +95,15 @@ def test_the_filters_moments_hold_for_ten_states():
         assert error < 0.02 and steps < 60
 
 
+@pytest.mark.parametrize("error", [-6, -3, 3, 6])
+def test_a_short_stage_is_balanced_from_a_wrong_size(error):
+    model = Digestion(tau=1e-3)
+    logs = np.log([150, 40, 3 * np.exp(error), 1])
+    prey, predator, gut = np.exp(with_hidden_at_rest(model, system_of(model), logs)[:3])
+    assert (prey, predator) == pytest.approx((150, 40))
+    assert gut == pytest.approx(0.03 * 150 / (1 + 0.0015 * 150), rel=0.5)
+
+
 @pytest.fixture(scope="module")
 def counts():
     """The gut is needless: births follow the kills at once."""
@@ -132,6 +143,14 @@ def test_an_estimate_on_a_bound_says_so(counts):
         fitted(counts, bounds={"start_gut": (4, 5)})
     with pytest.raises(lvfit.InputError, match="did you mean 'tau'"):
         fitted(counts, start={"tua": 1})
+
+
+def test_only_noise_that_no_count_sees_is_bounded(counts):
+    unknowns = fitted(counts, intervals=False).uncertainty.optimum.objective.unknowns
+    most = {one.name: one.limits[1] for one in unknowns}
+    assert most["environmental_prey"] == most["environmental_predator"] == np.inf
+    frequency = 2 * np.pi / lvfit.summarise(counts).medians()["period"]
+    assert most["environmental_gut"] == pytest.approx(2 * np.sqrt(frequency), rel=0.2)
 
 
 def test_a_fit_that_runs_out_of_time_is_marked_unfinished(counts, tmp_path):

@@ -58,6 +58,21 @@ def test_many_unknowns_get_a_logistic_regressions_scores():
         )
 
 
+def test_a_nested_term_gets_its_scores_from_the_wider_one():
+    def pointwise(powers, values, columns, settings):
+        mean = sum(values[at] * columns["x"] ** power for at, power in enumerate(powers))
+        return -((columns["y"] - mean) ** 2) / 2
+
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    data = {"x": x, "y": y}, np.arange(30)
+    quadratic = Term(pointwise, (2, 0, 1), ("bend", "level", "slope"), *data, scalar=False, batch=2)
+    nested_in = quadratic, {"bend": 0.0}
+    line = Term(pointwise, (1, 0), ("slope", "level"), *data, scalar=False, nested_in=nested_in)
+    misses = y - 0.5 * x - 2
+    found = line.scores(np.array([[0.5, 2.0]]), {}, cpu(), False)[0, ..., 0]
+    assert found == pytest.approx(np.array([-(misses**2) / 2, misses * x, misses]))
+
+
 @given(st.integers(0, 3000), st.floats(0.01, 3000), st.floats(0.01, 3))
 def test_the_negative_binomial_is_scipys(count, mean, sigma):
     size = sigma**-2

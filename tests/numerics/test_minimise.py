@@ -1,11 +1,13 @@
 """The minimisers, on problems with known answers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import optimize
 
 from lvfit.numerics import lbfgs
-from lvfit.numerics.minimise import Expansion, Problem, Status, minimise
+from lvfit.numerics.minimise import NOISE, Expansion, Problem, Status, minimise
 
 
 def least_squares(residuals, jacobian, lower, upper, **more):
@@ -32,6 +34,20 @@ def test_a_narrow_curved_valley_takes_few_evaluations():
     assert found.converged and found.point == pytest.approx([1, 1], abs=1e-3)
 
 
+def test_a_step_that_fails_in_preview_is_not_evaluated():
+    exact = narrow_valley().expand
+    problem = narrow_valley(preview=lambda _, point: exact(point))
+    values = []
+
+    def expand(point):
+        values.append(exact(point).value)
+        return exact(point)
+
+    found = minimise(replace(problem, expand=expand), np.array([-1.2, 1]))
+    assert found.converged and found.point == pytest.approx([1, 1], abs=1e-3)
+    assert max(np.diff(values)) <= NOISE
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_bounded_least_squares_are_scipys(seed):
     random = np.random.default_rng(seed)
@@ -50,6 +66,12 @@ def test_a_poor_curvature_is_corrected():
         lambda p: Expansion(p @ hessian @ p / 2, hessian @ p, 30 * np.eye(3)), -bounds, bounds
     )
     assert minimise(problem, np.ones(3), 1e-8, most_evaluations=20).value < 1e-4
+
+
+def test_a_curvature_that_is_far_too_high_is_unlearned():
+    bounds = np.full(2, 30.0)
+    problem = Problem(lambda p: Expansion(p @ p / 2, p, 1000 * np.eye(2)), -bounds, bounds)
+    assert minimise(problem, np.array([3.0, 2]), 1e-8, most_evaluations=20).value < 1e-4
 
 
 def test_an_open_direction_is_not_walked_along():

@@ -94,9 +94,10 @@ class Filter(Method):
         moved_at_random = set(chain(*tallied_changes(self.equations).values()))
         for index, state in enumerate(data.states):
             level = guess[f"level_{state}"]
+            unknowns.append(Unknown(f"demographic_{state}", "nonnegative", 0.005 * level))
+            if state in holders["environmental"]:
+                unknowns.append(self._environmental(state))
             unknowns += [
-                Unknown(f"demographic_{state}", "nonnegative", 0.005 * level),
-                *[self._environmental(state)] * (state in holders["environmental"]),
                 Unknown(f"start_{state}", "positive", level),
                 Unknown(f"spread_{state}", "deviation", 0.2, bounds=(-np.inf, MOST_SPREAD)),
             ]

@@ -37,7 +37,7 @@ class Unknown:
     optional: bool = False  # Zero is the model without it.
     is_effect: bool = False  # Of a covariate or a season.
     period: float | None = None  # Of the wave whose amplitude, or if real whose phase, this is.
-    bounds: tuple[float, float] = (-np.inf, np.inf)  # The user's own.
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # The user's own, or a method's default.
 
     @property
     def may_vanish(self) -> bool:

@@ -61,8 +61,10 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_5(record: dict[str, Any]) -> dict[str, Any]:
-    """Those fits left out the rows in which a species was absent."""
-    return record | {"options": record["options"] | {"coexisting_only": True}}
+    """Those fits left out the rows in which a species was absent, and bounded no noise."""
+    noises = [name for name in record["free"] if name.startswith(("spread_", "environmental_"))]
+    bounds = dict.fromkeys(noises, (-np.inf, np.inf))
+    return record | {"options": record["options"] | {"coexisting_only": True, "bounds": bounds}}
 
 
 def load(dataset: xr.Dataset, equations: type[Equations] | None) -> Fit | ResponseFit:
