@@ -76,6 +76,10 @@ class Estimate:
 class Unbounded(Estimate):
     """What the data leave open at both ends, as distinct from what was not worked out."""
 
+    @property
+    def interval(self) -> str:
+        return Estimate(None, self.lower, self.upper).interval
+
     def __str__(self) -> str:
         return f"{number(self.estimate)} (95%: {self.interval})"
 

@@ -166,8 +166,10 @@ def _tried(
     evaluations = 0
     for corrections in range(MOST_CORRECTIONS + 1):
         point = _moved(problem, point, step)
-        there = problem.preview(expanded, point) if problem.preview else None
-        if there is None or there.value <= value + NOISE:
+        estimated = problem.preview(expanded, point) if problem.preview else None
+        if estimated and estimated.value > value + NOISE:
+            there = estimated
+        else:
             there = problem.expand(point)
             expanded = point
             evaluations += 1

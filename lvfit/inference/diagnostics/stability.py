@@ -87,10 +87,9 @@ class Stability:
 def _format(found: Estimate, unit: str = "") -> str:
     if found.estimate is None:
         return "unknown" if found == Unbounded() else f"{found.interval}{unit} (95%)"
-    interval = "no bounds" if isinstance(found, Unbounded) else found.interval
     _, lower, upper = found.numbers
     value = f"{number(found.estimate)}{unit}"
-    return f"{value} (95%: {interval})" if lower < upper else value
+    return f"{value} (95%: {found.interval})" if lower < upper else value
 
 
 def with_open_ends(estimate: float | None, lower: float | None, upper: float | None) -> Estimate:
