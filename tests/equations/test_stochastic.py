@@ -89,3 +89,31 @@ def test_endless_fast_cycles_are_given_up(monkeypatch):
     monkeypatch.setattr(stochastic, "MOST_LEAPS", 300)
     with pytest.raises(lvfit.ComputationError, match="too fast"):
         runs([1000, 500, 2], [0, 1e5], K=np.inf)
+
+
+class Hatching(lvfit.Equations):
+    """Eggs are laid at a constant rate, and hatch into animals that die."""
+
+    states = ("prey", "predator", "eggs")
+    laid: float = parameter(10.0)
+
+    def events(self, prey, predator, eggs):
+        return {
+            "laying": event(self.laid, eggs=+1),
+            "hatching": event(5 * eggs, eggs=-1, predator=+1),
+            "deaths": event(0.1 * predator, predator=-1),
+        }
+
+
+@pytest.mark.parametrize("eggs", [1.0, 4.0])
+def test_a_stage_of_few_animals_keeps_poissons_moments_in_long_leaps(eggs):
+    random = Counting(np.random.PCG64(0))
+    starts = np.tile([1, 50 * eggs, eggs], (RUNS, 1))
+    noise = np.array([0.0, 0, 1]), np.zeros(3)
+    found = stochastic.paths(
+        Hatching, {"laid": 5 * eggs}, starts, np.arange(60.0), *noise, random, {}
+    )
+    later = found[:, 20:]
+    assert later.mean(axis=(0, 1)) == pytest.approx(starts[0], rel=0.03)
+    assert later[..., 2].var() == pytest.approx(eggs, rel=0.15)
+    assert later.min() > 0 and random.leaps < 1500

@@ -37,13 +37,14 @@ class Linearised(NamedTuple):
     """The equations of each run about its state. The time is a last state.
 
     `loadings` has two rows, for demographic and for environmental noise. A state's coordinate is
-    its log where `is_log`, and otherwise its relative change, in which flows are linear.
+    its log where `is_log`, and otherwise its change over its `size`, in which flows are linear.
     """
 
     drift: np.ndarray
     jacobian: np.ndarray
     loadings: np.ndarray
     is_log: np.ndarray
+    size: np.ndarray
 
 
 @once
@@ -89,7 +90,12 @@ def _linearised(
     jacobian = np.zeros((runs, size + 1, size + 1))
     jacobian[:, :size] = (rates[:, 1:, 0] - growth[:, None]).mT / NUDGE
     jacobian[:, range(size), range(size)] += growth * ~is_log
-    return Linearised(drift, jacobian, loadings, is_log)
+    # Noise can all but empty a stage of few animals. Relative to that, no change would be small.
+    sizes = np.maximum(state, FEW * demographic * ~is_species * (state > 0))
+    shares = np.ones_like(drift)
+    np.divide(state, sizes, out=shares[:, :size], where=state > 0)
+    jacobian *= shares[:, :, None] / shares[:, None]
+    return Linearised(drift * shares, jacobian, loadings * shares[..., None], is_log, sizes)
 
 
 def _high(values: np.ndarray) -> float:
@@ -101,7 +107,7 @@ def _longest_leap(
     linear: Linearised, runs: np.ndarray, left: float, most: float, stride: float
 ) -> Moments:
     """Double a short leap for as long as the linearisation holds in these `runs`."""
-    drift, jacobian, loadings, _ = linear
+    drift, jacobian, loadings, *_ = linear
     pace = _high((np.abs(drift) + np.abs(jacobian).sum(axis=2))[runs])
     most = min(most, left)
     if most * pace > stride:
@@ -124,14 +130,21 @@ def _longest_leap(
     return best
 
 
+def _lognormal(deviation: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """From a normal deviation, a positive factor with the mean 1 and the same variance."""
+    of_log = np.log1p(variance)
+    return np.exp(deviation * np.sqrt(of_log / (variance + 1e-300)) - of_log / 2)
+
+
 def _after_leap(
     state: np.ndarray,
     leap: Moments,
-    is_log: np.ndarray,
+    linear: Linearised,
     unit: np.ndarray,
     random: np.random.Generator,
 ) -> np.ndarray:
     """A draw of the next state. `unit` is one animal, or 0 for what is not counted."""
+    *_, is_log, size = linear
     mean = np.nan_to_num(leap.mean[:, :-1, 0]).clip(-5, np.where(is_log, 5, LARGEST))
     covariance = leap.covariance[..., :-1, :-1]
     total = covariance.trace(axis1=-2, axis2=-1)[..., None, None]
@@ -151,7 +164,13 @@ def _after_leap(
         events = np.maximum(animals**2 * variance[is_discrete], np.abs(net))
         gains, losses = random.poisson(np.minimum([events + net, events - net], 1e15) / 2)
         change[is_discrete] = unit[is_discrete] * (gains - losses)
-    return np.minimum((state + change) * np.exp(environmental), LARGEST)
+    after = (state + change) * np.exp(environmental)
+    if (is_sparse := size > state).any():
+        expected = np.maximum(state + size * mean, state / 100)
+        share = size / expected
+        factor = _lognormal(share * demographic, share**2 * variance)
+        after = np.where(is_sparse, expected * factor * np.exp(share * environmental), after)
+    return np.minimum(after, LARGEST)
 
 
 def _after_removals(
@@ -218,7 +237,7 @@ def paths(
                 species = (state[:, is_species] > 0).sum(axis=1)
                 fullest = np.flatnonzero(species == species.max())
                 leap = _longest_leap(linear, fullest, left, longest, stride)
-                state = _after_leap(state, leap, linear.is_log, unit, random)
+                state = _after_leap(state, leap, linear, unit, random)
                 state[~(state >= least)] = 0
                 left -= leap.length
                 leaps += 1
