@@ -16,6 +16,7 @@ from lvfit.core.text import counted, number
 from lvfit.inference.diagnostics.search import ThresholdSearch
 from lvfit.inference.estimation import estimate
 from lvfit.inference.form.findings import Findings, findings, verdict_on
+from lvfit.inference.form.flexible_fit import nested_in_flexible
 from lvfit.inference.inputs import held_text
 from lvfit.inference.likelihoods.method import Method
 from lvfit.inference.optimise.search import Optimum, OutOfTime, StartCounts
@@ -173,8 +174,9 @@ class AnalysisPlan:
 
     def run(self) -> Analysis:
         method = self.method
+        nested = None if self.assume_form else partial(nested_in_flexible, method, self.trials)
         try:
-            optimum, starts = estimate(method, self.trials, not self.assume_form)
+            optimum, starts = estimate(method, self.trials, nested)
         except OutOfTime as stop:
             assert stop.best
             return self._without_intervals(stop.best, "unfinished")

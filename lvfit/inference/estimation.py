@@ -1,7 +1,7 @@
 """Finds the maximum likelihood of a series, by any method."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 
 from lvfit.core.errors import InputError
 from lvfit.equations.extensions.drivers import SEASON, USUAL_SPREAD, random_effects
-from lvfit.inference.form.flexible_fit import nested_in_flexible
 from lvfit.inference.likelihoods.assemble import build, objective_for
 from lvfit.inference.likelihoods.method import Method
 from lvfit.inference.optimise.objective import Objective
@@ -124,9 +123,14 @@ def _refuse_contradictions(options: Options) -> None:
 
 
 def estimate(
-    method: Method, trials: Trials | None, will_free_rates: bool = False
+    method: Method,
+    trials: Trials | None,
+    cheaper: Callable[[Objective, Mapping[str, float]], Objective] | None = None,
 ) -> tuple[Optimum, StartCounts]:
-    """The best optimum, and how the starts fared. `will_free_rates` affects only the cost."""
+    """The best optimum, and how the starts fared.
+
+    From the objective and a guess, `cheaper` gives an equal objective that costs less.
+    """
     _refuse_contradictions(method.options)
     deadline = time.monotonic() + (method.options.max_seconds or np.inf)
     objective, guesses = objective_for(method, trials)
@@ -139,8 +143,8 @@ def estimate(
             f"{unknowns} unknowns; at least {needed} are needed, or fix some with `fix=`"
         )
     first = next(guesses)
-    if will_free_rates:
-        objective = nested_in_flexible(method, trials, objective, first)
+    if cheaper:
+        objective = cheaper(objective, first)
     searched = objective
     rough = method.approximated()
     sample = method.data_for_search()
