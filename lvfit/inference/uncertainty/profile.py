@@ -143,8 +143,8 @@ class Uncertainty(NormalApproximation):
         bound = (objective.transform.upper if side > 0 else objective.transform.lower)[index]
         outward = side * self.optimum.point[index]
         # One that may vanish is half the log of a variance or the like, and is typically 1.
-        reach = max(outward, 1) + REACH / 2 if unknown.may_vanish else max(outward, 0) + REACH
-        limit = side * min(side * bound, reach)
+        from_typical = 1 + REACH / 2 if unknown.may_vanish else REACH
+        limit = side * min(side * bound, max(from_typical, outward + REACH / 2))
         # An array has too many elements to profile.
         crossing = (self._as_wald if unknown.in_array else self)._crossing
         found = crossing(Coordinate(index), side, limit, 1.0, evaluations)
