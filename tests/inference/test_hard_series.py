@@ -60,7 +60,7 @@ def test_counts_without_any_cycle_bound_no_threshold():
         "rosenzweig-macarthur", lvfit.from_arrays(np.arange(21), *(noise * [[100], [30]]))
     )
     assert fit.status == "converged" and fit.hopf().status in ("unidentified", "unsupported")
-    assert fit.parameters["sigma_prey"].covers(0.1)
+    assert fit.parameters["sigma_prey"].covers(np.log(noise[0]).std())
 
 
 def flat_counts(seed):

@@ -95,7 +95,7 @@ def find_equilibrium(
     if (usual := model.usual_state()) is not None:
         guesses.insert(0, np.log(usual))
     for guess in (*hints, *guesses):
-        start = with_hidden_at_rest(model, system_of(model), np.append(guess, 0.0))[:-1]
+        start = with_hidden_at_rest(model, system_of(model), np.array([*guess, 0], float))[:-1]
         if (found := newton_equilibrium(model, start)) is not None:
             return np.exp(found)
     return None

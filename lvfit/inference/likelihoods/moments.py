@@ -17,6 +17,7 @@ from lvfit.numerics.small_matrices import product, solve_moments
 STATE_STEP = 1e-3
 COVARIANCE_STEP = 3e-2
 FAST = 2  # Lifetimes of a state within the gap between two counts.
+MUCH_FASTER = 10  # A ratio of two states' paces.
 STATE_SIGNS = np.array([1.0, 1, -1, -1])
 COVARIANCE_SIGNS = np.array([1.0, -1, 1, -1])
 
@@ -124,9 +125,13 @@ def _undamped(jacobian: Array, diffusion: Array, gap: Array) -> Array:
     """
     identity = np.eye(len(jacobian))
     decay = -(jacobian * identity).sum(axis=0)
-    lifetime = decay**3 / (decay**2 + (FAST / gap) ** 2) ** 2  # 1 / decay if fast, and else 0.
+    squared_pace = decay**2 + (FAST / gap) ** 2
+    lifetime = decay**3 / squared_pace**2  # 1 / decay if fast, and else 0.
     stationary = (diffusion * identity).sum(axis=0) * lifetime / 2
-    return product(jacobian * stationary, jacobian.T)
+    # A much faster state follows by itself. A term for it would not shrink with the step.
+    of_followers = squared_pace[:, None] * (1 - identity) / MUCH_FASTER**2
+    links = jacobian * squared_pace / (squared_pace + of_followers)
+    return product(links * stationary, links.T)
 
 
 class MomentRates(NamedTuple):
