@@ -50,13 +50,15 @@ def unsupported(found: Found, reason: str) -> Found:
 class Drift:
     """`changes` has the early and the late mean of each column that has not settled.
 
-    `run` is the long run while all its species last. `untested` says why there was no test.
+    `run` is the long run while all its species last, in `area` times the given world's.
+    `untested` says why there was no test.
     An array that has not settled is there as the block that changed most, with a `long_name`.
     """
 
     changes: dict[str, tuple[float, float]] = field(default_factory=dict)
     run: xr.Dataset | None = None
     untested: str = ""
+    area: int = 1
 
     def withdrawn(self, found: Found) -> Found:
         """In place of `found`, which was measured before the world had changed."""
@@ -72,7 +74,8 @@ class Drift:
             for name, (early, late) in self.changes.items()
         )
         steps = self.run.sizes["time"] - 1
-        return f"over {steps:,} steps, {described or 'nothing drifted'}"
+        where = f" in {self.area} times the area" * (self.area > 1)
+        return f"over {steps:,} steps{where}, {described or 'nothing drifted'}"
 
 
 def _is_large(window: np.ndarray, reference: np.ndarray, least: float) -> bool:
@@ -210,12 +213,11 @@ def drift_of(
         affordable = 0
     try:
         arrays = census_arrays(model, model.is_traceable)
-        world, run = _long_run(
-            in_blocks(model) if arrays else model, runner, span, side, affordable
-        )
+        given = in_blocks(model) if arrays else model
+        world, run = _long_run(given, runner, span, side, affordable)
         if run.sizes["time"] <= TESTABLE * span:
             return Drift(untested=f"no long run kept both species for {TESTABLE * span:,} steps")
         repeats = cache(partial(_survivors, world, runner, span))
-        return _drift_in(run, span, repeats, arrays)
+        return replace(_drift_in(run, span, repeats, arrays), area=1 if world is given else side**2)
     except (ComputationError, InputError) as error:
         return Drift(untested=f"a long run failed: {error}")

@@ -83,5 +83,16 @@ def test_an_array_is_named_for_its_block_that_changes_most():
     assert "water[water_dim_0=1] went from 201 to 236" in str(drift)
 
 
+def test_counts_from_a_wider_world_say_so():
+    class Lasting(Warming):
+        def enlarged(self, side):
+            return Lasting(cull=0)
+
+    model = Lasting(cull=1)
+    assert "in 4 times the area, water" in str(
+        drift_of(model, lvfit.simulate(model), 2, Runner(0, "cpu"))
+    )
+
+
 def test_a_world_that_dies_out_is_not_called_settled():
     assert "no long run kept both species" in drift_in(Warming(cull=1)).untested

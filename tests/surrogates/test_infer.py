@@ -75,6 +75,12 @@ def test_a_forecast_has_the_spread_of_the_process(posterior):
 
 
 @pytest.mark.slow
+def test_runs_that_stop_below_the_data_are_not_reused(posterior, table, folder):
+    with pytest.raises(lvfit.InputError, match="too low for these data; choose another"):
+        lvfit.infer(scatter, table.assign(prey=1000 * table["prey"]), UNKNOWN, out=folder)
+
+
+@pytest.mark.slow
 def test_data_unlike_the_model_are_unsupported(posterior, table, folder):
     cycling = table.assign(prey=table["prey"] * np.exp(np.sin(table.index % 30 / 2)))
     found = lvfit.infer(scatter, cycling, UNKNOWN, simulations=1000, out=folder)

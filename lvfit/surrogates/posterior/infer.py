@@ -78,7 +78,12 @@ def _plan(census: Census, ceiling: float, out: PathLike | None) -> dict[str, Any
         plan = {name: earlier.settings[name] for name in ("steps", "every", "at")}
         recorded = plan["at"] or [*range(0, plan["steps"], plan["every"]), plan["steps"]]
         stored_ceiling = earlier.settings.get("ceiling")
-        if np.isin(census.steps, [0, *recorded]).all() and (stored_ceiling or np.inf) >= ceiling:
+        if (stored_ceiling or np.inf) < ceiling:
+            raise InputError(
+                f"the runs in {out} were given up at a count of {stored_ceiling:,.0f}, which is "
+                "too low for these data; choose another `out=`"
+            )
+        if np.isin(census.steps, [0, *recorded]).all():
             return plan | {"repeats": repeats, "ceiling": stored_ceiling}
     plan = {"steps": int(census.steps[-1]), "at": census.steps.tolist()}
     return plan | {"repeats": repeats, "ceiling": ceiling}
