@@ -1,5 +1,7 @@
 """Flexible rates are fitted on fewer rows only where the others say little more."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,16 @@ def test_exact_counts_are_thinned_and_keep_their_threshold(every_step, tmp_path)
     fit.save(tmp_path / "fit.nc")
     opened = lvfit.read(tmp_path / "fit.nc").flexible
     assert opened.uncertainty.optimum.value == pytest.approx(fit.flexible.uncertainty.optimum.value)
+
+
+@pytest.mark.slow
+def test_rows_are_kept_if_fewer_pass_the_integrators_limit(every_step):
+    fit = lvfit.fit("rosenzweig-macarthur", every_step, **AS_WRITTEN)
+    optimum = fit.uncertainty.optimum
+    starved = replace(optimum, objective=optimum.objective.with_settings(patience=1e-6))
+    vars(starved)["expansion"] = optimum.expansion
+    assert harmless_thinning(fit.process.method, None, optimum) > 1
+    assert harmless_thinning(fit.process.method, None, starved) == 1
 
 
 @pytest.mark.slow

@@ -12,7 +12,6 @@ import scipy
 from lvfit.inference.likelihoods.assemble import build
 from lvfit.inference.likelihoods.method import Method
 from lvfit.inference.likelihoods.observations import LONGEST_GAPS
-from lvfit.inference.optimise.objective import Objective
 from lvfit.inference.optimise.search import Optimum
 from lvfit.numerics.minimise import inverse_root
 from lvfit.series.trials import Trials
@@ -31,10 +30,9 @@ def thin(method: Method, every: int) -> Method:
     return replace(method, data=replace(fewer, known_frequency=data.frequency))
 
 
-def _covariance(objective: Objective, values: dict[str, float], names: list[str]) -> np.ndarray:
-    """That of these unknowns' logs or scaled values, by Fisher's information."""
-    root = inverse_root(objective.expand(objective.point(values)).curvature, 1.0)
-    rows = root[[one.name in names for one in objective.free]]
+def _covariance(information: np.ndarray, is_wanted: list[bool]) -> np.ndarray:
+    """That of the wanted unknowns' logs or scaled values."""
+    rows = inverse_root(information, 1.0)[is_wanted]
     return rows @ rows.T
 
 
@@ -43,8 +41,9 @@ def harmless_thinning(method: Method, trials: Trials | None, optimum: Optimum) -
     data = method.data
     objective = optimum.objective
     values = optimum.values
-    names = [one.name for one in objective.free if one.name in method.equations.flat_names]
-    if not (method.estimates_states and names) or method.options.kills or method.options.kill_rate:
+    is_rate = [one.name in method.equations.flat_names for one in objective.free]
+    has_kills = method.options.kills or method.options.kill_rate
+    if has_kills or not (method.estimates_states and any(is_rate)):
         return 1
     every = min(
         int(LONGEST_GAPS[0] / (data.frequency * data.spacing)),
@@ -53,14 +52,17 @@ def harmless_thinning(method: Method, trials: Trials | None, optimum: Optimum) -
     )
     if every < 2:
         return 1
-    of_all = _covariance(objective, values, names)
+    of_all = _covariance(optimum.expansion.curvature, is_rate)
     levels = {f"level_{state}": 1.0 for state in data.states}
     while every > 1:
         fewer = thin(method, every)
         if fewer.data.observed == data.observed:
             terms = build(fewer, trials, values | levels).terms
-            of_fewer = _covariance(replace(objective, terms=terms), values, names)
-            if scipy.linalg.eigvalsh(of_fewer, of_all).max() < MOST_WIDENING**2:
-                return every
+            value, _, information = replace(objective, terms=terms).expand(optimum.point)
+            # Longer gaps may take more steps than the integrator is allowed.
+            if np.isfinite(value):
+                widening = scipy.linalg.eigvalsh(_covariance(information, is_rate), of_all).max()
+                if widening < MOST_WIDENING**2:
+                    return every
         every //= 2
     return 1
