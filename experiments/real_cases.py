@@ -304,7 +304,10 @@ def becks(folder: Path) -> None:
     columns = {"prey": "prey1_abundance", "species": {"prey2": "prey2_abundance"}}
     series = lvfit.read(folder / "becks_2005.csv", keep=["dilution"], **columns)
     effects = dict.fromkeys(("r", "r2", "m"), "log(dilution)")
-    fit = lvfit.fit(lvfit.TwoPrey, series, effect=effects, vary="dilution", intervals=False)
+    options = {"effect": effects, "vary": "dilution", "intervals": False}
+    fits = [lvfit.fit(lvfit.TwoPrey, series, seed=seed, **options) for seed in range(3)]
+    fit = max(fits, key=lambda one: one.log_likelihood)
+    reached = ", ".join(f"{one.log_likelihood:,.1f}" for one in fits)
     later = series["predator"].where(series["time"] > 10)
     swings = (later.std("time") / later.mean("time")).groupby("dilution")
     rows = [
@@ -324,7 +327,8 @@ def becks(folder: Path) -> None:
         + " ".join(f'--effect "{name}={column}"' for name, column in effects.items())
         + "\n```",
         table(["Dilution", "Runs", "The predator's sd over its mean, after day 10"], rows),
-        "The observed swings stop between the dilutions 0.5 and 0.75. The fit's threshold:",
+        "The observed swings stop between the dilutions 0.5 and 0.75. The likelihood has many "
+        f"optima: with `--seed` 0, 1 and 2 its log reaches {reached}. The best fit's threshold:",
         f"> {verdict(fit)}",
         picture(figure, "becks", "The first run, and the swings at each dilution"),
     )
