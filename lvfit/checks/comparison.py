@@ -7,11 +7,13 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from lvfit.core.text import number
 
 Z95 = NormalDist().inv_cdf(0.975)
 BEYOND_CHANCE = 3.5  # Standard deviations: about 1% over some twenty statistics.
+USUAL_COPIES = 50  # The simulated values for which the cut-offs were chosen.
 
 Check = dict[str, Any]
 
@@ -70,9 +72,20 @@ class Statistic:
         return np.abs(self.values - self.band[0]) / self.sds
 
     @property
+    def _by_chance(self) -> float:
+        """The largest difference that chance explains, by Student's t where values are few.
+
+        An sd from one tail has about half the degrees of freedom.
+        """
+        copies = np.array([min(np.isfinite(self.values[1:]).sum(), USUAL_COPIES), USUAL_COPIES])
+        freedom = np.maximum(copies - 1 if self.is_normal else copies / 2, 1)
+        rough, usual = stdtrit(freedom, ndtr(self.cut_off))
+        return float(self.cut_off * self.sds[0] * rough / usual)
+
+    @property
     def excess(self) -> float:
         """The data's difference over the largest that is allowed, by which to rank faults."""
-        allowed = max(self.tolerance, self.cut_off * self.sds[0])
+        allowed = max(self.tolerance, self._by_chance)
         return float(abs(self.values[0] - self.band[0]) / allowed)
 
     @property
@@ -82,7 +95,7 @@ class Statistic:
     def check(self) -> Check:
         numbers = np.append(self.values[0], self.band)
         shown = np.exp(numbers) if self.is_log else numbers
-        size = abs(numbers[0] - numbers[1]) / (self.tolerance or self.cut_off * self.sds[0])
+        size = abs(numbers[0] - numbers[1]) / (self.tolerance or self._by_chance)
         fault = self.fault(shown[0], *shown[2:]) if self.fault else ""
         return as_check(self.kind, self.name, shown, self.agrees, size, fault)
 

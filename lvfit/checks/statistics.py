@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lvfit.checks import faults
-from lvfit.checks.comparison import Statistic
+from lvfit.checks.comparison import BEYOND_CHANCE, Statistic
 from lvfit.core.text import duration, number
 from lvfit.series.periods import BULK, dominant_period
 
@@ -27,6 +27,8 @@ TOLERATED_LOG_PERIOD = np.log(1.2)
 SHARES_BEYOND_CHANCE = 4.7  # As likely as `BEYOND_CHANCE`, for their exponential tails.
 SHARE_LIMITS = (TOLERATED_SHARE, SHARES_BEYOND_CHANCE)
 PERIOD_BEYOND_CHANCE = 2.2  # The period matters most, so it gets half of the false alarms.
+# A lag of one cycle is chosen where the data repeat best, and the copies have no such advantage.
+CYCLE_BEYOND_CHANCE = 4.7
 FEWEST_ROWS = 12  # For a period.
 
 
@@ -121,9 +123,9 @@ def variogram(runs: Runs, species: Names, rows: float, unit: str | None) -> Iter
             if np.isfinite(later - earlier)[0, :, index].sum() >= FEWEST_PAIRS:
                 about = f"change of {name} over {duration(lag / rows, 'cycle')}, in sds"
                 words = partial(faults.of_changes, name, _time_of(lag, runs, unit), lag / rows)
-                yield Statistic(
-                    "spectrum", about, sizes[index], TOLERATED_LOG_RATIO, is_log=True, fault=words
-                )
+                cut_off = CYCLE_BEYOND_CHANCE if lag > 0.75 * rows else BEYOND_CHANCE
+                limits = TOLERATED_LOG_RATIO, cut_off
+                yield Statistic("spectrum", about, sizes[index], *limits, is_log=True, fault=words)
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -11,11 +11,16 @@ from lvfit.core.text import counted, duration
 
 TOLERATED_HAZARD = 3  # The ratio of two rates of extinction.
 TOLERATED_LOSS = 0.5  # The share of simulated runs that may die out where no real one did.
+NEARLY_LOST = 10  # Animals. A run that fell to so few lasted by luck.
 
 
-def survival(runs: Runs, unit: str | None) -> Iterator[Check]:
-    """The rate of extinctions and, if every real run lasted, the model's persistence."""
-    if not any(run.lost[0] for run in runs):
+def survival(runs: Runs, unit: str | None, is_exact: bool = False) -> Iterator[Check]:
+    """The rate of extinctions and, if every real run lasted safely, the model's persistence.
+
+    Only counts of every animal, which `is_exact` says these are, show how near a run came to loss.
+    """
+    was_lucky = is_exact and any((run.logs[0] <= np.log(NEARLY_LOST)).any() for run in runs)
+    if not (was_lucky or any(run.lost[0] for run in runs)):
         yield _persistence(runs)
     yield _extinctions(runs, unit)
 

@@ -114,3 +114,13 @@ def test_the_summary_reads_the_checks_of_released_versions():
     ends = {"estimate": 5, "lower": 4, "upper": 6}
     old = {"kind": "range", "statistic": "x", "observed": 1, "simulated": ends, "agrees": False}
     assert "the x is 1, but in the model's runs 4 to 6" in summary([old])
+
+
+@pytest.mark.parametrize(("fewest", "is_checked"), [(3, False), (30, True)])
+def test_a_run_that_fell_to_a_few_animals_may_have_lasted_by_luck(fewest, is_checked):
+    lost = np.arange(51) > 0
+    logs = np.full((51, len(TIME), 2), np.log(100))
+    logs[0, 5, 1] = np.log(fewest)
+    run = Replicates(TIME, logs, lost, lost, np.where(lost, 50.0, 99))
+    kinds = [check["kind"] for check in survival([run], "day", is_exact=True)]
+    assert ("persistence" in kinds) == is_checked

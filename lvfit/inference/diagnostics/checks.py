@@ -235,7 +235,8 @@ def _check_some_runs(process: FittedProcess, time_unit: str | None, skipped: int
         return Verdict([failure], str(error))
     rows = period / np.median(np.diff(runs[0].time))
     found = compare_runs(runs, data.counted_species, rows, time_unit)
-    checks = [*_yearly_check(process, runs, time_unit), *survival(runs, time_unit)]
+    checks = _yearly_check(process, runs, time_unit)
+    checks += survival(runs, time_unit, is_exact=process.method.tallied is not None)
     checks += [_with_period_fault(one.check(), data, runs, time_unit) for one in found]
     failed = {check["kind"] for check in checks if not check["agrees"]}
     if failed and not any(one.kind == "period" for one in found):
