@@ -282,10 +282,12 @@ def push_test(
     hints = (one.estimate for one in (fitted, budget) if one and one.parameter == vary)
     push = partial(_push_from, model, vary, refit, side, runner)
     near = next(filter(None, hints), None)
-    if runner.season:
-        return push(near, is_answer=True)
-    rough = push(near, is_answer=False)
-    if not rough.estimate or best_supported(fitted, rough, None).route != PUSH:
-        return rough
-    finer = push(rough.estimate, is_answer=True)
-    return finer if finer.status == "found" else rough
+    is_final = bool(runner.season)
+    first = push(near, is_answer=is_final)
+    # A wild fit leads the search past a threshold that lies near the model's own value.
+    if near and first.status == "none" and (unled := push(None, is_answer=is_final)).estimate:
+        first = unled
+    if is_final or not first.estimate or best_supported(fitted, first, None).route != PUSH:
+        return first
+    finer = push(first.estimate, is_answer=True)
+    return finer if finer.status == "found" else first

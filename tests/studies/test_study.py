@@ -7,7 +7,9 @@ from PIL import Image
 
 import lvfit
 from lvfit.assays.onset_result import Onset
+from lvfit.assays.runner import Runner
 from lvfit.plot.reports import _with_longest_runs
+from lvfit.studies import routes
 from lvfit.studies.routes import Answer, best_supported
 
 pytestmark = pytest.mark.slow
@@ -111,6 +113,16 @@ UNDECIDED = Onset(status="undecided", reason="flat")
 def test_the_best_supported_route_answers(fitted, onset, route, estimate):
     answer = best_supported(fitted, onset, None)
     assert (answer.route, answer.estimate) == (route, estimate)
+
+
+def test_a_wild_fit_does_not_hide_the_threshold_from_the_push_test(monkeypatch):
+    def within_a_factor_of_8(model, vary, refit, side, runner, near, is_answer):
+        return Onset(500, 480, 520) if (near or model.K) / 8 < 500 else Onset(status="none")
+
+    monkeypatch.setattr(routes, "_push_from", within_a_factor_of_8)
+    wild = Answer(40_000, 20_000, 80_000, route=routes.FIT)
+    found = routes.push_test(lvfit.WellMixed(), "K", wild, None, None, 1, Runner(0, "cpu"))
+    assert found.estimate == 500
 
 
 @pytest.mark.parametrize("gain", [14, 18, 27])  # None had a part in the choice of the closures.
