@@ -14,6 +14,7 @@ from lvfit.core.text import number
 Z95 = NormalDist().inv_cdf(0.975)
 BEYOND_CHANCE = 3.5  # Standard deviations: about 1% over some twenty statistics.
 USUAL_COPIES = 50  # The simulated values for which the cut-offs were chosen.
+FARTHEST_TAIL = 5.0  # In sds. Beyond it the quantiles of Student's t explode.
 
 Check = dict[str, Any]
 
@@ -79,7 +80,7 @@ class Statistic:
         """
         copies = np.array([min(np.isfinite(self.values[1:]).sum(), USUAL_COPIES), USUAL_COPIES])
         freedom = np.maximum(copies - 1 if self.is_normal else copies / 2, 1)
-        rough, usual = stdtrit(freedom, ndtr(self.cut_off))
+        rough, usual = stdtrit(freedom, ndtr(-min(self.cut_off, FARTHEST_TAIL)))
         return float(self.cut_off * self.sds[0] * rough / usual)
 
     @property

@@ -25,3 +25,7 @@ def test_few_simulated_values_raise_no_more_false_alarms_than_the_usual_number()
         )
 
     assert alarms(6) < 0.045 and alarms(50) == pytest.approx(2 * stats.t.sf(2.18, 49), abs=0.01)
+
+
+def test_a_far_cut_off_is_kept():
+    assert Statistic("x", "x", np.append(20, NORMAL), cut_off=40).excess == pytest.approx(0.5, 0.01)
