@@ -94,8 +94,9 @@ def find_equilibrium(
     ]
     if (usual := model.usual_state()) is not None:
         guesses.insert(0, np.log(usual))
+    system = system_of(model)
     for guess in (*hints, *guesses):
-        start = with_hidden_at_rest(model, system_of(model), np.array([*guess, 0], float))[:-1]
+        start = with_hidden_at_rest(model, system, np.array([*guess, 0], float))[:-1]
         if (found := newton_equilibrium(model, start)) is not None:
             return np.exp(found)
     return None
