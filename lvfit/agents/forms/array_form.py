@@ -26,6 +26,7 @@ class ArrayForm:
     spare_slots = 1
     most_pairs = 2**19
     listing_stride = 1
+    repeat = staticmethod(lax.while_loop)
     sum_range = staticmethod(add_up_range)
 
     def __init__(self, scratch: Sequence[Array] | None = ()) -> None:

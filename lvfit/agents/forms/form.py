@@ -40,6 +40,11 @@ class Form(Protocol):
     def running_total(self, values: Array, where: Array, length: Array) -> Array:
         """For each slot, the sum up to and including it of the values where `where` holds."""
 
+    def repeat(
+        self, goes_on: Callable[[Any], Array], body: Callable[[Any], Any], state: Any
+    ) -> Any:
+        """Inside a rule: `lax.while_loop`."""
+
     def sum_range(
         self, term: Callable[[Any], tuple[Array, Any]], first: Array, stop: Array, arrays: Any
     ) -> Any:

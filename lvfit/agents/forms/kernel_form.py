@@ -82,6 +82,8 @@ class KernelForm:
 
         return self.apply(up_to, len(values), length, (values, where))
 
+    repeat = staticmethod(lax.while_loop)
+
     def sum_range(
         self, term: Callable[[Any], tuple[Array, Any]], first: Array, stop: Array, arrays: Any
     ) -> Any:

@@ -102,6 +102,7 @@ class LoopForm:
         return found
 
     count = staticmethod(loops.count)
+    repeat = staticmethod(loops.repeat)
     sum_range = staticmethod(loops.add_up_range)
 
     def running_total(self, values: Array, where: Array, length: Array) -> Array:

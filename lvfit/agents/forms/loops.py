@@ -78,7 +78,7 @@ def after(values: Any, index: Array) -> Array:
     return index + sum(flag & ~flag for flag in flags)
 
 
-def _repeat(goes_on: Callable[[Any], Array], body: Callable[[Any], Any], state: Any) -> Any:
+def repeat(goes_on: Callable[[Any], Array], body: Callable[[Any], Any], state: Any) -> Any:
     """`lax.while_loop`, kept on one thread.
 
     From 0.12.2, XLA shares out each turn of a loop with many results and large arrays, which is a
@@ -97,7 +97,7 @@ def _repeat(goes_on: Callable[[Any], Array], body: Callable[[Any], Any], state: 
 
 
 def over_blocks(length: Any, body: Callable[..., Any], carry: Any, size: int) -> Any:
-    return _repeat(
+    return repeat(
         lambda state: state[0] < length,
         lambda state: (state[0] + size, body(*state)),
         (jnp.int32(0), carry),
@@ -113,7 +113,7 @@ def over_slots(length: Any, most: int, turn: Callable[..., Any], carry: Any) -> 
     if not VECTORISES_LOOPS:
         return lax.fori_loop(0, length, turn, carry)
     stop = _unsigned(length)
-    return _repeat(
+    return repeat(
         lambda state: (state[0] < stop) & (state[0] < np.uint32(most)),
         lambda state: (lax.neg(~state[0]), turn(state[0].astype(jnp.int32), state[1])),
         (stop & ~stop, carry),
@@ -122,7 +122,7 @@ def over_slots(length: Any, most: int, turn: Callable[..., Any], carry: Any) -> 
 
 def over_slots_backward(length: Any, most: int, turn: Callable[..., Any], carry: Any) -> Any:
     """`over_slots`, from the last to the first. Unsigned, the one before that is huge."""
-    return _repeat(
+    return repeat(
         lambda state: state[0] < np.uint32(most),
         lambda state: (~lax.neg(state[0]), turn(state[0].astype(jnp.int32), state[1])),
         (_unsigned(length - 1), carry),

@@ -49,6 +49,7 @@ class CellList:
     def __init__(
         self, engine: Engine, size: float, animals: Population, radius: Any, spread: bool
     ) -> None:
+        self._repeat = engine.form.repeat
         most = int(np.clip(size // (NARROWEST if spread else 2 * NARROWEST), 2, 2048))
         # In a small arena, the four cells are all that there are.
         across = jnp.clip(jnp.floor(size / radius / (1 if spread else 2)), 2, most)
@@ -112,7 +113,7 @@ class CellList:
         # Most single cells hold one animal or none, so a turn for each saves a branch.
         first = jnp.int32(0) if self._spread else reduce(jnp.maximum, heads)
         nobody = (jnp.float32(jnp.inf), jnp.int32(-1))
-        *_, best = lax.while_loop(lambda state: state[0] >= 0, next_entry, (first, heads, nobody))
+        *_, best = self._repeat(lambda state: state[0] >= 0, next_entry, (first, heads, nobody))
         return best[1]
 
 
