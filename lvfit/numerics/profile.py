@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ STALLED_GAIN = 0.1  # A search that ends with more than this in prospect has not
 # A point replaces the minimum if it is lower by this share of the level. A smaller fall only makes
 # the interval a little too wide.
 LOWER_MINIMUM = 0.1
+CONCAVE = 0.5  # A profile is so where its `ProfilePoint.power` is below this.
+RETRACED = np.array([0.1, 0.25, 0.5, 1.0, 2.0])  # Times the distance of its end.
 FARTHEST = 14.0  # In any coordinate. A profile that wanders farther counts as open.
 
 
@@ -227,6 +230,18 @@ class Profile:
         others = [self.solve(start, aim) for start in self.other_starts(found.search.point)]
         return min([found, *others], key=lambda one: one.search.value)
 
+    def _inside_beyond(self, end: ProfilePoint, root: float, limit: float) -> ProfilePoint | None:
+        """A concave profile may have several branches, so go out again, in one step and in many.
+
+        Returns a point that is beyond the end, and yet within the level.
+        """
+        if end.power >= CONCAVE:
+            return None
+        distances = np.unique(np.minimum(RETRACED * end.distance, limit))
+        beyond = (1 + NARROW) * end.distance
+        found = chain(self.points(distances[-1:], root), self.points(distances, root))
+        return next((one for one in found if one.distance > beyond and one.root < root), None)
+
     def _early_outcome(self, latest: ProfilePoint, root: float) -> Outcome | None:
         if latest.search.status is Status.OUT_OF_TIME:
             return Outcome.OUT_OF_TIME
@@ -268,7 +283,11 @@ class Profile:
 
             end = latest.distance_to(root)
             if self._is_close(latest, root) and bracket.inner * (1 - NARROW) < end < limit:
-                return self._ended(Outcome.CROSSED, point, end)
+                if not (beyond := self._inside_beyond(latest, root, limit)):
+                    return self._ended(Outcome.CROSSED, point, end)
+                latest = beyond
+                aim = aim._replace(distance=beyond.distance)
+                point = latest.search.point
             if latest.root < root:
                 has_wandered = np.abs(point - self.best).max() > FARTHEST
                 is_open = has_wandered and bracket.outer == np.inf

@@ -76,6 +76,16 @@ def test_a_rival_minimum_within_the_level_is_within_the_interval():
     assert profile.crossing(1.0, 0.1, 7.0, 100).value == pytest.approx(0.1, rel=0.01)
 
 
+def test_a_profile_that_levels_off_and_falls_again_ends_at_its_last_crossing():
+    def deviance(x):
+        return 4.4 * x**2 * np.exp(1 - x**2) + (x / 2.5) ** 8
+
+    profile = profile_of(lambda p: deviance(p[0]) / 2, 1, lambda _: 5 * np.eye(1))
+    found = profile.crossing(2.05, 0.5, 7.0, 150)
+    assert deviance(1.0) > 2.05**2 and found.value > 2
+    assert deviance(found.value) == pytest.approx(2.05**2, rel=0.01)
+
+
 def test_each_ending_has_its_outcome():
     def outcome(value, guess=1.0):
         found = profile_of(value, 1, lambda _: np.eye(1)).crossing(2.0, guess, 7.0, 100)
