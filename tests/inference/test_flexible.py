@@ -60,6 +60,12 @@ def test_births_that_fall_with_prey_and_predators_are_extrapolated_to_the_capaci
     assert found.covers(world.threshold) and found.upper < 1.5 * found.lower
 
 
+def test_crowded_births_do_not_send_the_capacity_to_a_far_optimum():
+    world = WORLDS["crowded births, starving"]
+    found = fitted(world.tallies(1.2 * world.threshold, [5, 12]), check=False).flexible
+    assert found.values["K"] == pytest.approx(1.2 * world.threshold, rel=0.1)
+
+
 def test_strongly_territorial_predators_never_cycle():
     world = World(
         kills=lambda n, p: 0.05 * n / (1 + 0.0004 * n), mortality=lambda n, p: 0.5 + 0.012 * p

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,7 +25,15 @@ from lvfit.inference.form.turnover import with_ceilings
 from lvfit.inference.likelihoods.assemble import build, prior_term
 from lvfit.inference.likelihoods.method import Method, model_at
 from lvfit.inference.optimise.objective import Objective
-from lvfit.inference.optimise.search import Optimum, coarser, descend, optimum_at, polish
+from lvfit.inference.optimise.search import (
+    SAME_OPTIMUM,
+    Optimum,
+    best_of,
+    coarser,
+    descend,
+    optimum_at,
+    polish,
+)
 from lvfit.inference.optimise.unknowns import of_parameters
 from lvfit.inference.uncertainty.profile import Uncertainty
 from lvfit.series.trials import Trials
@@ -126,21 +134,41 @@ def nested_in_flexible(
     return replace(of_form, terms=[replace(first, nested_in=(wider, further)), *rest])
 
 
+def _starts(method: Method, objective: Objective, values: Mapping[str, float]) -> list[np.ndarray]:
+    """The form, and for tallies also the best fit in which only its own rates feel crowding.
+
+    Where births fall with density too, the first may run off to a far capacity and stay there.
+    """
+    starts = [objective.point(values)]
+    equations = cast(type[Flexible], method.equations)
+    terms = zip(equations.coefficients, equations.layout.departures, strict=True)
+    uncrowded = {name: 0.0 for name, term in terms if term.role == "uncrowded"}
+    if method.tallied is not None and uncrowded:
+        held = objective.fixing(uncrowded)
+        found = descend(held, held.point(values), SAME_OPTIMUM)
+        starts.append(objective.point(held.values(found.point)))
+    return starts
+
+
 def fit_flexible(method: Method, trials: Trials | None, of_form: Optimum) -> "FlexibleFit":
     name_stage("flexible rates", -of_form.value)
     layout, values = at_the_form(method, of_form.objective, of_form.values)
     every = harmless_thinning(method, trials, of_form)
     method = thin(method, every)
+    starts: list[np.ndarray] = []
     for turn in range(CORRECTIONS + 1):
         freed, objective = flexible_likelihood(method, trials, of_form.objective, layout, values)
-        point = descend(coarser(objective), objective.point(values)).point
-        values = objective.values(point)
+        starts = starts or _starts(freed, objective, values)
+        best, counts = best_of(descend, coarser(objective), iter(starts), agreement=len(starts))
+        starts = [best.point, *counts.others]
+        values = objective.values(best.point)
         if turn == CORRECTIONS or method.equations.closure_error:
             break
         method = replace(method, corrections=freed.measured_corrections(values))
         if not method.corrections:
             break
-    return FlexibleFit(freed, Uncertainty(polish(objective, point)), every=every)
+    optimum = polish(objective, best.point, counts.others)
+    return FlexibleFit(freed, Uncertainty(optimum), every=every)
 
 
 def from_record(

@@ -77,8 +77,11 @@ class NormalApproximation:
         differ = coarse[0] > fine[0] * chdtri(coarse[1] + 1e-9, 0.1) / (coarse[1] + 1e-9)
         variance, freedom = coarse if differ else fine
         # A prior's part is known, as in a posterior, which adds freedom by Satterthwaite's rule.
-        total = variance + direction @ self.prior_curvature @ direction
-        return float(total), float(freedom * min(total / (variance + 1e-300), 1e3) ** 2)
+        prior = direction @ self.prior_curvature @ direction
+        total = variance + prior + 1e-300
+        freedom *= min(total / (variance + 1e-300), 1e3) ** 2
+        # Regular data can narrow only their own share of an interval, however the Hessian bends.
+        return float(max(total, prior / total)), float(freedom)
 
     @cached_property
     def _local_covariance(self) -> np.ndarray:
