@@ -6,6 +6,7 @@ equations, and the same on a slower and a faster clock, so that nothing but the 
 `fitted` fits each series with the defaults. The checks were chosen with the seed 1.
 
 `runs [SETS] [SEED]` tries the test between runs, on tanks that differ or not, and on ensembles.
+`dying [RUNS] [SEED]` fits single runs of `well-mixed` at 1.3 times its threshold, which often die.
 """
 
 import argparse
@@ -140,6 +141,12 @@ def between_runs(count: int, seed: int) -> None:
         print(f"{name}: {alarms} alarms in {len(tests)}, {tests.count(None)} untested", flush=True)
 
 
+def dying_runs(count: int, seed: int) -> None:
+    threshold = lvfit.mean_field(lvfit.WellMixed()).hopf().estimate
+    found = lvfit.calibrate(lvfit.WellMixed(K=1.3 * threshold), count, seed, runs=1).to_dict()
+    print(f"{found['statuses'].get('unsupported', 0)} alarms in {found['repeats']}")
+
+
 def main(task: str, count: int, seed: int) -> None:
     for regime in REGIMES:
         random = np.random.default_rng([seed, REGIMES.index(regime), task == "fitted"])
@@ -171,11 +178,13 @@ def main(task: str, count: int, seed: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=("given", "fitted", "runs"))
+    parser.add_argument("task", choices=("given", "fitted", "runs", "dying"))
     parser.add_argument("series", type=int, nargs="?", default=100)
     parser.add_argument("seed", type=int, nargs="?", default=2027)
     options = parser.parse_args()
     if options.task == "runs":
         between_runs(options.series, options.seed)
+    elif options.task == "dying":
+        dying_runs(options.series, options.seed)
     else:
         main(options.task, options.series, options.seed)
