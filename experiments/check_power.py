@@ -7,16 +7,19 @@ equations, and the same on a slower and a faster clock, so that nothing but the 
 
 `runs [SETS] [SEED]` tries the test between runs, on tanks that differ or not, and on ensembles.
 `dying [RUNS] [SEED]` fits single runs of `well-mixed` at 1.3 times its threshold, which often die.
+`noise [SERIES] [SEED]` looks for a period in autoregressive noise, for each length and correlation.
 """
 
 import argparse
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 from drivers_worlds import with_tanks
-from scipy import integrate, linalg, optimize
+from scipy import integrate, linalg, optimize, signal
 
 import lvfit
 from lvfit.inference.diagnostics.checks import observed_period, predictive_check
@@ -147,6 +150,16 @@ def dying_runs(count: int, seed: int) -> None:
     print(f"{found['statuses'].get('unsupported', 0)} alarms in {found['repeats']}")
 
 
+def periods_in_noise(count: int, seed: int) -> None:
+    random = np.random.default_rng(seed)
+    found = []
+    for rows, correlation, _ in product((30, 60, 120, 250), (0.0, 0.5, 0.9), range(count)):
+        logs = signal.lfilter([0.2], [1, -correlation], random.normal(size=(2, 2 * rows)))
+        series = lvfit.from_arrays(np.arange(rows), *(100 * np.exp(logs[:, rows:])))
+        found.append(observed_period(prepared(lvfit.LotkaVolterra, series, Options("filter"))))
+    print(f"a period in {len(found) - found.count(None)} of {len(found)} series")
+
+
 def main(task: str, count: int, seed: int) -> None:
     for regime in REGIMES:
         random = np.random.default_rng([seed, REGIMES.index(regime), task == "fitted"])
@@ -177,14 +190,11 @@ def main(task: str, count: int, seed: int) -> None:
 
 
 if __name__ == "__main__":
+    tasks = {name: partial(main, name) for name in ("given", "fitted")}
+    tasks |= {"runs": between_runs, "dying": dying_runs, "noise": periods_in_noise}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=("given", "fitted", "runs", "dying"))
+    parser.add_argument("task", choices=tasks)
     parser.add_argument("series", type=int, nargs="?", default=100)
     parser.add_argument("seed", type=int, nargs="?", default=2027)
     options = parser.parse_args()
-    if options.task == "runs":
-        between_runs(options.series, options.seed)
-    elif options.task == "dying":
-        dying_runs(options.series, options.seed)
-    else:
-        main(options.task, options.series, options.seed)
+    tasks[options.task](options.series, options.seed)
