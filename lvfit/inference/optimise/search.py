@@ -223,8 +223,7 @@ def polish(objective: Objective, point: np.ndarray, others: Sequence[np.ndarray]
         has_ended = found.status is not Status.UNDEFINED
         optimum = Optimum(objective, found.point, found.value, has_ended, others)
         if not found.is_within(SAME_OPTIMUM):
-            if has_ended and SAME_OPTIMUM <= _newton_gain(optimum) < RIVAL:
-                optimum = _after_newton(optimum)
+            optimum = _by_newton(optimum) if has_ended else optimum
             if not (has_ended and _newton_gain(optimum) < SAME_OPTIMUM):
                 return replace(optimum, is_settled=False)
         if (lower := _below_saddle(optimum)) is None:
@@ -238,6 +237,15 @@ def _newton_gain(optimum: Optimum) -> float:
     is_held = optimum.objective.problem.is_held(optimum.point, -optimum.expansion.gradient)
     whitened = (optimum.expansion.gradient * ~is_held) @ inverse_root(optimum.hessian, FLAT)
     return float(whitened @ whitened / 2)
+
+
+def _by_newton(optimum: Optimum) -> Optimum:
+    """With a new Hessian each time, for as long as the gain that it promises falls quickly."""
+    most = RIVAL
+    while SAME_OPTIMUM <= (gain := _newton_gain(optimum)) < most:
+        optimum = _after_newton(optimum)
+        most = gain / 4
+    return optimum
 
 
 def _after_newton(optimum: Optimum) -> Optimum:
