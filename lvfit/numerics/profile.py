@@ -154,6 +154,7 @@ class Profile:
         other_starts: From a point to others, from which a search may find a lower minimum.
         rivals: Other local minima and their values. Those below a level are within its crossing.
         precision: The error allowed in a crossing, as a share of its root deviance.
+        retraces: Whether to look for other branches where the profile is concave.
     """
 
     problem: Problem
@@ -165,6 +166,7 @@ class Profile:
     other_starts: Callable[[np.ndarray], list[np.ndarray]] = lambda _: []
     rivals: Sequence[tuple[np.ndarray, float]] = ()
     precision: float = 0.002
+    retraces: bool = True
     _expansions: dict[bytes, Expansion] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -235,7 +237,7 @@ class Profile:
 
         Returns a point that is beyond the end, and yet within the level.
         """
-        if end.power >= CONCAVE:
+        if not self.retraces or end.power >= CONCAVE:
             return None
         distances = np.unique(np.minimum(RETRACED * end.distance, limit))
         beyond = (1 + NARROW) * end.distance

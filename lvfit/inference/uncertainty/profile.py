@@ -76,6 +76,7 @@ class Uncertainty(NormalApproximation):
             self._other_starts,
             optimum.rivals,
             precision,
+            retraces=not isinstance(quantity, Coordinate),  # Parameters are too many for it.
         )
 
     def likeliest_with(self, quantity: Quantity, target: float) -> np.ndarray:
