@@ -152,7 +152,9 @@ def _kernels(log_density: Callable[[Array], Array], warmup: int) -> tuple[Kernel
 
         return lax.scan(step, state, jax.random.split(as_key(key), DRAWS_A_CALL))
 
-    return Kernel(adapt, x64=True, scalar=True), Kernel(draw, x64=True, scalar=True)
+    # JAX 0.10 compiles one call in full before it rejects the metric's Cholesky factor.
+    scalar = jax.__version_info__ >= (0, 11)
+    return Kernel(adapt, x64=True, scalar=scalar), Kernel(draw, x64=True, scalar=scalar)
 
 
 def _chain(draw: Kernel, tuned: Any, random: Any, draws: int, every: int, advance: Any) -> Any:
